@@ -1,0 +1,1 @@
+"""Flags in, one pipeline call, a result printed."""

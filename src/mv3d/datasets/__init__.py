@@ -1,0 +1,1 @@
+"""The dataset format: folder layouts, the catalog, shards and their receipts."""

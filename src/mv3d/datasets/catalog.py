@@ -1,0 +1,147 @@
+"""`dataset.json` and `catalog.csv`: which shapes a dataset has, and the class, split and shard of each."""
+
+import csv
+import hashlib
+import io
+import json
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from mv3d.datasets.folder import Folder, Stamp
+from mv3d.errors import Mv3dError
+from mv3d.settings import Axis
+
+FORMAT_VERSION = 1
+_HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time"]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+class Shape(NamedTuple):
+    key: str
+    source: str
+    """The file's path below the mesh folder, spelled as it is on disk."""
+    label: str | None
+    split: str
+    shard: str
+    stamp: Stamp
+
+
+@dataclass(frozen=True)
+class Catalog:
+    layout: str
+    up: Axis | None
+    """None leaves it to each file's format."""
+    classes: tuple[str, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    """Ordered by shard, and by key within a shard."""
+
+    @cached_property
+    def class_ids(self) -> dict[str | None, int]:
+        return {name: index for index, name in enumerate(self.classes)}
+
+    @cached_property
+    def shards(self) -> dict[str, list[Shape]]:
+        shards: dict[str, list[Shape]] = {}
+        for shape in self.shapes:
+            shards.setdefault(shape.shard, []).append(shape)
+        return shards
+
+    @property
+    def splits(self) -> dict[str, int]:
+        return dict(Counter(shape.split for shape in self.shapes))
+
+    @property
+    def normalisation(self) -> dict[str, str]:
+        return {"up": self.up or "by format", "centre": "bounding box", "scale": "unit sphere"}
+
+
+def canonical_path(source: str) -> str:
+    """macOS spells accents in file names differently from other systems."""
+    return unicodedata.normalize("NFC", source)
+
+
+def key_of(source: str) -> str:
+    return hashlib.sha256(canonical_path(source).encode(errors="surrogateescape")).hexdigest()[:20]
+
+
+def dump_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def read_versioned(folder: Folder, name: str) -> dict[str, Any] | None:
+    """A JSON file that states its format version, or None if there is no such file."""
+    data = folder.read_if_present(name)
+    if data is None:
+        return None
+    try:
+        content = json.loads(data)
+        newer = content["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise Mv3dError(f"{folder / name} is damaged, or was not written by mv3d. Restore it from a copy.") from error
+    if newer:
+        raise Mv3dError(f"{folder / name} has format version {content['format_version']}. Upgrade mv3d to open it.")
+    return content
+
+
+def read_catalog(dataset: Folder) -> Catalog | None:
+    # The reverse of the order of writing, so that every label read here has its class.
+    table = dataset.read_if_present("catalog.csv")
+    about = read_versioned(dataset, "dataset.json")
+    if about is None:
+        if table is not None:
+            raise Mv3dError(f"{dataset} has a catalog.csv but no dataset.json. Restore it, or choose another folder.")
+        return None
+    try:
+        rows = csv.reader(io.StringIO((table or b"").decode("utf-8-sig", "surrogateescape"), newline=""))
+        if next(rows, _HEADER) != _HEADER:
+            raise ValueError("its columns have changed")
+        shapes = tuple(
+            Shape(key, _from_cell(source), _from_cell(label) or None, split, shard, Stamp(int(size), int(time)))
+            for key, source, label, split, shard, size, time in rows
+        )
+        if not {shape.label for shape in shapes} <= {None, *about["classes"]}:
+            raise ValueError("it has a label that dataset.json lacks")
+    except (ValueError, csv.Error) as error:
+        raise Mv3dError(
+            f"{dataset / 'catalog.csv'} was edited or damaged ({error}). Restore it from a copy."
+        ) from error
+    up = about["normalisation"]["up"]
+    return Catalog(about["layout"], None if up == "by format" else up, tuple(about["classes"]), shapes)
+
+
+def open_catalog(dataset: Folder) -> Catalog:
+    catalog = read_catalog(dataset)
+    if catalog is None or not catalog.shapes:
+        raise Mv3dError(f"{dataset} is not a dataset. Make one with mv3d render, sample-points or scan.")
+    return catalog
+
+
+def write_catalog(dataset: Folder, catalog: Catalog) -> None:
+    about = {
+        "format_version": FORMAT_VERSION,
+        "layout": catalog.layout,
+        "classes": catalog.classes,
+        "normalisation": catalog.normalisation,
+        "splits": catalog.splits,
+    }
+    table = io.StringIO()
+    rows = csv.writer(table)
+    rows.writerow(_HEADER)
+    rows.writerows(
+        (s.key, _to_cell(s.source), _to_cell(s.label or ""), s.split, s.shard, *s.stamp) for s in catalog.shapes
+    )
+    # Classes are only ever appended, so the new dataset.json suits the old catalog too.
+    dataset.write("dataset.json", dump_json(about))
+    dataset.write("catalog.csv", table.getvalue().encode(errors="surrogateescape"))
+
+
+def _to_cell(text: str) -> str:
+    """Keep a spreadsheet from running a file name as a formula."""
+    return "'" + text if text.startswith(_FORMULA_STARTS) else text
+
+
+def _from_cell(cell: str) -> str:
+    return cell.removeprefix("'")

@@ -1,0 +1,69 @@
+"""A shard's receipt: what its tar holds, where, and what it was made from."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mv3d.datasets.catalog import FORMAT_VERSION, Shape
+from mv3d.datasets.folder import Folder
+
+
+class Sample(NamedTuple):
+    key: str
+    offset: int
+    length: int
+    crc32: int
+    class_id: int | None
+    source_sha256: str
+    file_size: int
+    file_time: int
+
+
+class Failure(NamedTuple):
+    key: str
+    source: str
+    cause: str
+    file_size: int
+    file_time: int
+    retry: bool = False
+    """The file could not be opened, so the cause may pass without the file changing."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    fingerprint: str
+    backend: str | None
+    tar_size: int
+    tar_sha256: str
+    samples: list[Sample]
+    failures: list[Failure]
+
+    def agrees_with(self, shapes: list[Shape], class_ids: Mapping[str | None, int], fingerprint: str) -> bool:
+        made = {entry.key: (entry.file_size, entry.file_time) for entry in [*self.samples, *self.failures]}
+        classes = {shape.key: class_ids.get(shape.label) for shape in shapes}
+        return (
+            self.fingerprint == fingerprint
+            and made == {shape.key: shape.stamp for shape in shapes}
+            and all(sample.class_id == classes[sample.key] for sample in self.samples)
+        )
+
+
+def read_receipt(column: Folder, shard: str) -> Receipt | None:
+    """None for a receipt that is missing or damaged: its shard then does not count, and is built again."""
+    try:
+        fields = json.loads(column.read(f"{shard}.json"))
+        return Receipt(
+            *(fields[name] for name in ("fingerprint", "backend", "tar_size", "tar_sha256")),
+            samples=[Sample(**sample) for sample in fields["samples"]],
+            failures=[Failure(**failure) for failure in fields["failures"]],
+        )  # type: ignore[misc]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_receipt(column: Folder, shard: str, receipt: Receipt) -> None:
+    fields = {"format_version": FORMAT_VERSION} | vars(receipt)
+    fields["samples"] = [sample._asdict() for sample in receipt.samples]
+    fields["failures"] = [failure._asdict() for failure in receipt.failures]
+    column.write(f"{shard}.json", json.dumps(fields).encode())

@@ -1,0 +1,61 @@
+"""Writing a shard. Its bytes depend on its samples alone: no member has a time or an owner."""
+
+import hashlib
+import tarfile
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from isal.isal_zlib import crc32
+
+from mv3d.datasets.catalog import Shape
+from mv3d.datasets.columns import Column
+from mv3d.datasets.receipts import Failure, Receipt, Sample, write_receipt
+
+
+class Packed(NamedTuple):
+    """One shape's tar members, ready to be appended."""
+
+    shape: Shape
+    class_id: int | None
+    source_sha256: str
+    members: bytes
+
+
+def pack(key: str, members: Mapping[str, bytes]) -> bytes:
+    blocks = []
+    for suffix, data in members.items():
+        header = tarfile.TarInfo(f"{key}.{suffix}")
+        header.size = len(data)
+        blocks += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
+    return b"".join(blocks)
+
+
+def write_shard(column: Column, shard: str, backend: str | None, entries: Iterable[Packed | Failure]) -> Receipt:
+    """Until the last step, readers see the old shard or none, never a mixture."""
+    samples, failures, checksum = [], [], hashlib.sha256()
+    with column.folder.draft(f"{shard}.tar") as tar:
+        for entry in entries:
+            if isinstance(entry, Failure):
+                failures.append(entry)
+                continue
+            shape, class_id, source_sha256, members = entry
+            samples.append(
+                Sample(shape.key, tar.tell(), len(members), crc32(members), class_id, source_sha256, *shape.stamp)
+            )
+            tar.write(members)
+            checksum.update(members)
+        end = bytes(2 * tarfile.BLOCKSIZE)
+        tar.write(end)
+        checksum.update(end)
+        receipt = Receipt(column.fingerprint, backend, tar.tell(), checksum.hexdigest(), samples, failures)
+        column.folder.remove(f"{shard}.json")
+        column.folder.commit(tar, f"{shard}.tar")
+    write_receipt(column.folder, shard, receipt)
+    return receipt
+
+
+def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:
+    checksum, block = hashlib.sha256(), 1 << 24
+    for start in range(0, receipt.tar_size, block):
+        checksum.update(column.folder.read(f"{shard}.tar", start, block))
+    return checksum.hexdigest() == receipt.tar_sha256

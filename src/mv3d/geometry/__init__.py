@@ -1,0 +1,1 @@
+"""Meshes, readers, normalisation and camera rigs: pure functions over arrays."""

@@ -1,0 +1,51 @@
+"""The mesh type, as readers return it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.errors import MeshError
+
+MAX_FACES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """Triangles in the file's own frame and units. vertices: (N, 3), faces: (F, 3)."""
+
+    vertices: NDArray[np.float64]
+    faces: NDArray[np.int64]
+
+
+def check_face_count(count: int) -> None:
+    if count > MAX_FACES:
+        raise MeshError(f"it has {count:,} faces, and the limit is {MAX_FACES:,}. Simplify it.")
+
+
+def check_geometry(vertices: NDArray[np.float64], indices: NDArray[np.int64]) -> None:
+    """Refuse what no kernel may see: kernels index without bounds checks."""
+    if indices.size == 0:
+        raise MeshError("it has no faces. Export it as a surface mesh.")
+    for index in (indices.min(), indices.max()):
+        if not 0 <= index < len(vertices):
+            raise MeshError(f"a face uses vertex {index:,}, but there are {len(vertices):,} vertices. Export it again.")
+    if not np.isfinite(vertices).all():
+        raise MeshError("a coordinate is not a finite number. Export it again.")
+
+
+def checked_mesh(vertices: NDArray[np.floating], faces: NDArray[np.integer]) -> Mesh:
+    """A mesh from triangles of any numeric type, or a MeshError that says what is wrong with them."""
+    check_face_count(len(faces))
+    mesh = Mesh(np.require(vertices, np.float64, "CWE"), np.require(faces, np.int64, "CWE"))
+    check_geometry(mesh.vertices, mesh.faces)
+    return mesh
+
+
+def soup_mesh(corners: NDArray[np.floating]) -> Mesh:
+    """A mesh from (F, 3, 3) triangles that share no vertices."""
+    return checked_mesh(corners.reshape(-1, 3), np.arange(corners.size // 3).reshape(-1, 3))
+
+
+def cut_short(promised: int, things: str, found: int) -> MeshError:
+    return MeshError(f"the header promises {promised:,} {things}, but the file ends after {found:,}. Copy it again.")

@@ -1,0 +1,135 @@
+"""The one normalisation that views and points share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.errors import MeshError
+from mv3d.geometry.mesh import Mesh
+from mv3d.jit import kernel, step
+from mv3d.settings import Axis
+
+_TO_Z_UP = {
+    "x": np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]]),
+    "y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    "z": np.eye(3),
+}
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A mesh turned z-up, centred and scaled into the unit sphere, without doubled or empty faces."""
+
+    triangles: NDArray[np.float32]
+    """(F, 3, 3): face, corner, axis."""
+    file_to_world: NDArray[np.float64]
+    """(4, 4): takes the file's coordinates to those of `triangles`."""
+    extents: NDArray[np.float64]
+    """(3,): the bounding box's sides, along the file's axes and in its units."""
+
+
+def normalise(mesh: Mesh, up: Axis = "z") -> Surface:
+    """Work in float64 until the shape is at the origin: CAD parts sit far from it."""
+    centre, extents, radius = _bounds(mesh.vertices, mesh.faces)
+    if not np.isfinite(radius):
+        raise MeshError("its coordinates are too large to measure. Scale it down.")
+    turn = _TO_Z_UP[up] / (radius or 1.0)
+    triangles = _distinct_triangles(_transform(mesh.vertices, centre, turn), mesh.faces)
+    if len(triangles) == 0:
+        raise MeshError("none of its faces has any area. Export it as a surface mesh.")
+    file_to_world = np.eye(4)
+    file_to_world[:3, :3] = turn
+    file_to_world[:3, 3] = -turn @ centre
+    return Surface(triangles, file_to_world, extents)
+
+
+@kernel
+def _bounds(vertices: NDArray, faces: NDArray) -> tuple[NDArray, NDArray, float]:
+    """The centre and sides of the box of the vertices that faces use, and their reach from that centre."""
+    used = np.zeros(len(vertices), np.bool_)
+    for index in faces.ravel():
+        used[index] = True
+    centre, extents = np.empty(3), np.empty(3)
+    for axis in range(3):
+        low, high = np.inf, -np.inf
+        for i in range(len(vertices)):
+            if used[i]:
+                low, high = min(low, vertices[i, axis]), max(high, vertices[i, axis])
+        centre[axis], extents[axis] = (low + high) / 2, high - low
+    reach = 0.0
+    for i in range(len(vertices)):
+        if used[i]:
+            x, y, z = vertices[i, 0] - centre[0], vertices[i, 1] - centre[1], vertices[i, 2] - centre[2]
+            reach = max(reach, x * x + y * y + z * z)
+    return centre, extents, np.sqrt(reach)
+
+
+@kernel
+def _transform(vertices: NDArray, centre: NDArray, turn: NDArray) -> NDArray:
+    moved = np.empty(vertices.shape, np.float32)
+    for i in range(len(vertices)):
+        x, y, z = vertices[i, 0] - centre[0], vertices[i, 1] - centre[1], vertices[i, 2] - centre[2]
+        for axis in range(3):
+            # Adding zero turns -0.0 into 0.0, so that equal positions have equal bits.
+            moved[i, axis] = turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z + 0.0
+    return moved
+
+
+@step
+def _mix(value: np.uint64) -> np.uint64:
+    value = (value ^ (value >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    value = (value ^ (value >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return value ^ (value >> np.uint64(32))
+
+
+@step
+def _position_hashes(vertices: NDArray) -> NDArray:
+    bits = vertices.view(np.uint32)
+    hashes = np.empty(len(vertices), np.uint64)
+    for i in range(len(vertices)):
+        xy = np.uint64(bits[i, 0]) << np.uint64(32) | np.uint64(bits[i, 1])
+        hashes[i] = _mix(_mix(xy + np.uint64(1)) + np.uint64(bits[i, 2]))
+    return hashes
+
+
+@step
+def _is_new(table: NDArray, value: np.uint64) -> bool:
+    """Add `value` to an open-addressed set whose size is a power of two and whose empty slots are zero."""
+    mask = np.uint64(len(table) - 1)
+    slot = value & mask
+    value |= np.uint64(1)
+    while table[slot] != 0:
+        if table[slot] == value:
+            return False
+        slot = (slot + np.uint64(1)) & mask
+    table[slot] = value
+    return True
+
+
+@step
+def _has_area(v: NDArray, a: int, b: int, c: int) -> bool:
+    ux, uy, uz = v[b, 0] - v[a, 0], v[b, 1] - v[a, 1], v[b, 2] - v[a, 2]
+    wx, wy, wz = v[c, 0] - v[a, 0], v[c, 1] - v[a, 1], v[c, 2] - v[a, 2]
+    return (uy * wz != uz * wy) | (uz * wx != ux * wz) | (ux * wy != uy * wx)
+
+
+@kernel
+def _distinct_triangles(vertices: NDArray, faces: NDArray) -> NDArray:
+    """Keep the first of the faces that have the same three positions, in any order and under any indices."""
+    hashes = _position_hashes(vertices)
+    slots = 16
+    while slots < 2 * len(faces):
+        slots *= 2
+    seen = np.zeros(slots, np.uint64)
+    triangles = np.empty((len(faces), 3, 3), np.float32)
+    count = 0
+    for i in range(len(faces)):
+        a, b, c = np.uint64(faces[i, 0]), np.uint64(faces[i, 1]), np.uint64(faces[i, 2])
+        if _is_new(seen, hashes[a] + hashes[b] + hashes[c]) and _has_area(vertices, a, b, c):
+            for axis in range(3):
+                triangles[count, 0, axis] = vertices[a, axis]
+                triangles[count, 1, axis] = vertices[b, axis]
+                triangles[count, 2, axis] = vertices[c, axis]
+            count += 1
+    return triangles[:count]

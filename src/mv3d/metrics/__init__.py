@@ -1,0 +1,1 @@
+"""Classification and retrieval scores: arrays in, numbers out."""

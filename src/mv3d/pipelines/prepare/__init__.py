@@ -1,0 +1,1 @@
+"""The offline stage: meshes to shards. It never imports torch."""

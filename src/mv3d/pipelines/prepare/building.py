@@ -1,0 +1,95 @@
+"""Building shards: what can be kept is copied, and the rest goes to workers. Every executor runs this."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mv3d.datasets.catalog import Shape
+from mv3d.datasets.columns import Column
+from mv3d.datasets.receipts import Failure, Receipt, Sample
+from mv3d.datasets.shards import Packed, is_intact, write_shard
+from mv3d.pipelines.prepare.pool import Pool
+from mv3d.pipelines.prepare.worker import Job, Outcome, Task
+
+log = logging.getLogger(__name__)
+
+
+class Tally(NamedTuple):
+    written: int
+    skipped: int
+    failures: list[Failure]
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    name: str
+    shapes: list[Shape]
+    class_ids: list[int | None]
+    samples: dict[str, Sample]
+    """Samples of the present tar whose class is still right."""
+    failures: dict[str, Failure]
+    """Failures that still stand."""
+
+    def is_settled(self, shape: Shape) -> bool:
+        entry = self.samples.get(shape.key) or self.failures.get(shape.key)
+        return entry is not None and (entry.file_size, entry.file_time) == shape.stamp
+
+    def tasks(self) -> Iterator[Task]:
+        for shape, class_id in zip(self.shapes, self.class_ids, strict=True):
+            if not self.is_settled(shape):
+                sample = self.samples.get(shape.key)
+                yield Task(shape, class_id, sample.source_sha256 if sample else None)
+
+    @property
+    def task_count(self) -> int:
+        return sum(not self.is_settled(shape) for shape in self.shapes)
+
+
+def plan_shard(
+    column: Column, name: str, shapes: list[Shape], class_ids: list[int | None], old: Receipt | None, retry: bool
+) -> ShardPlan:
+    if old is None or not is_intact(column, name, old):
+        return ShardPlan(name, shapes, class_ids, {}, {})
+    classes = {shape.key: class_id for shape, class_id in zip(shapes, class_ids, strict=True)}
+    samples = {sample.key: sample for sample in old.samples if classes.get(sample.key, -1) == sample.class_id}
+    failures = {failure.key: failure for failure in old.failures if not (retry or failure.retry)}
+    return ShardPlan(name, shapes, class_ids, samples, failures)
+
+
+def build_shard(
+    column: Column, plan: ShardPlan, backend: str | None, outcomes: Iterator[Outcome], advance: Callable[[int], None]
+) -> Tally:
+    """Takes one of `outcomes` for each of the plan's tasks."""
+    written = 0
+
+    def entry(shape: Shape) -> Packed | Failure:
+        nonlocal written
+        if not plan.is_settled(shape):
+            outcome = next(outcomes)
+            advance(1)
+            if outcome is not None:
+                written += isinstance(outcome, Packed)
+                return outcome
+        if shape.key in plan.failures:
+            return plan.failures[shape.key]
+        sample = plan.samples[shape.key]
+        members = column.folder.read(f"{plan.name}.tar", sample.offset, sample.length)
+        return Packed(shape, sample.class_id, sample.source_sha256, members)
+
+    receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes))
+    return Tally(written, len(receipt.samples) - written, receipt.failures)
+
+
+def build_here(
+    job: Job, column: Column, plans: list[ShardPlan], workers: int, advance: Callable[[int], None]
+) -> Iterator[Tally]:
+    """Meshes, not shards, are dealt to the workers, so that no core idles while a last shard is built."""
+    count = sum(plan.task_count for plan in plans)
+    workers = max(1, min(workers, count))
+    with closing(Pool(job, workers)) as pool:
+        log.info("%s: %s shapes to make, with %s, in %d workers", column.name, f"{count:,}", pool.description, workers)
+        outcomes = pool.map((task for plan in plans for task in plan.tasks()), count)
+        for plan in plans:
+            yield build_shard(column, plan, pool.backend, outcomes, advance)

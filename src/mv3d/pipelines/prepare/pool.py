@@ -1,0 +1,111 @@
+"""Worker processes that return outcomes in order, and survive a mesh that crashes or hangs one of them."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from itertools import islice
+
+import loky
+from loky.backend import get_context
+
+from mv3d.errors import Mv3dError
+from mv3d.pipelines.prepare import worker
+from mv3d.pipelines.prepare.recipes import sample_bytes
+from mv3d.pipelines.prepare.worker import Job, Outcome, Task
+
+_BYTES_AHEAD = 128 * 2**20
+"""How much finished work may wait behind one slow mesh before the other workers have to pause."""
+_CHUNK_BYTES = 4 * 2**20
+_CHUNK_TASKS = 16
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+
+
+def allowed_cores() -> int:
+    """Follows CPU affinity, a container's quota, and SLURM's allocation where it is not enforced."""
+    return min(loky.cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or loky.cpu_count()))
+
+
+class Pool:
+    """loky spawns fresh interpreters without importing the caller's script, so that script needs no main guard."""
+
+    def __init__(self, job: Job, size: int) -> None:
+        self._job, self._size = job, size
+        self.backend, self.description = self._start()
+
+    def _start(self) -> tuple[str | None, str]:
+        context = get_context("loky")
+        self._numbers = context.SimpleQueue()
+        self._executor = loky.ProcessPoolExecutor(
+            self._size,
+            context=context,
+            initializer=worker.start,
+            initargs=(self._job, self._numbers, os.getpid()),
+            env=_ONE_THREAD,
+        )
+        try:
+            trials = [self._executor.submit(worker.warm_up) for _ in range(self._size)]
+            for number in range(self._size):
+                self._numbers.put(number)
+            return [trial.result() for trial in trials].pop()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, loky.BrokenProcessPool):
+                raise Mv3dError("A worker died as it started. Try fewer --workers, or another --backend.") from error
+            raise
+
+    def close(self) -> None:
+        self._executor.shutdown(kill_workers=True)
+
+    def map(self, tasks: Iterable[Task], count: int) -> Iterator[Outcome]:
+        each = sample_bytes(self._job.recipe)
+        chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self._size)))
+        chunks = _chunks(tasks, chunk_size)
+        ahead = max(2 * self._size, _BYTES_AHEAD // (each * _CHUNK_TASKS))
+        waiting = deque((chunk, self._submit(chunk)) for chunk in islice(chunks, ahead))
+        while waiting:
+            chunk, future = waiting.popleft()
+            waiting.extend((later, self._submit(later)) for later in islice(chunks, 1))
+            try:
+                outcomes = future.result()
+            except loky.BrokenProcessPool:
+                # Any running mesh may be the cause. Only one that also fails alone is blamed.
+                self._restart()
+                outcomes = [self._run_alone(task) for task in chunk]
+                waiting = deque((c, self._submit(c) if f.exception() else f) for c, f in waiting)
+            yield from outcomes
+
+    def _submit(self, chunk: list[Task]) -> Future[list[Outcome]]:
+        try:
+            return self._executor.submit(worker.run, chunk)
+        except loky.BrokenProcessPool as error:
+            future: Future[list[Outcome]] = Future()
+            future.set_exception(error)
+            return future
+
+    def _restart(self) -> None:
+        self.close()
+        self._start()
+
+    def _run_alone(self, task: Task) -> Outcome:
+        try:
+            return self._submit([task]).result()[0]
+        except loky.BrokenProcessPool:
+            self._restart()
+            return worker.failure(
+                task.shape,
+                f"it crashed its worker, ran out of memory, or took over {self._job.timeout} s (--mesh-timeout). "
+                "Simplify it, or give --retry-failed.",
+            )
+
+
+def _chunks(tasks: Iterable[Task], size: int) -> Iterator[list[Task]]:
+    """Small meshes travel together, because a round trip to a worker costs a tenth of rendering one."""
+    chunk: list[Task] = []
+    for task in tasks:
+        chunk.append(task)
+        if len(chunk) == size or sum(t.shape.stamp.size for t in chunk) > _CHUNK_BYTES:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk

@@ -1,0 +1,43 @@
+"""Triangles and cameras in, pictures out. A backend is imported when it is first asked for."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.geometry.cameras import Cameras
+
+
+class Renderer(Protocol):
+    description: str
+    """The backend and what it runs on, for people."""
+
+    def render(self, triangles: NDArray[np.float32]) -> NDArray[np.uint8]:
+        """(F, 3, 3) triangles inside the unit sphere -> (V, size, size) gray pictures."""
+
+    def close(self) -> None: ...
+
+
+def choose_backend(wanted: str, begun_with: str | None = None) -> str:
+    """Settle `auto`: what the column began with if that works here, else EGL on a GPU, else `cpu`."""
+    if wanted != "auto":
+        return wanted
+    if begun_with == "cpu":
+        return "cpu"
+    from mv3d.render.egl_devices import can_render
+
+    return "egl" if can_render(allow_software=begun_with == "egl") else "cpu"
+
+
+def open_renderer(backend: str, cameras: Cameras, worker: int = 0) -> Renderer:
+    """Workers with different numbers are spread over the GPUs."""
+    if backend == "cpu":
+        from mv3d.render.cpu import CpuRenderer
+
+        return CpuRenderer(cameras)
+    from mv3d.render.egl_devices import Context
+
+    context = Context(worker)  # before OpenGL.GL is imported, so that a missing library is explained
+    from mv3d.render.egl import EglRenderer
+
+    return EglRenderer(context, cameras)

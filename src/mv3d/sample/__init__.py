@@ -1,0 +1,1 @@
+"""Surface in, points out."""
