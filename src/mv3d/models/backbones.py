@@ -1,0 +1,67 @@
+"""The image network that every view goes through."""
+
+import timm
+import torch
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from mv3d.errors import Mv3dError, UsageError
+
+_ALEXNET_MIN_SIZE = 63
+
+
+class Backbone(nn.Module):
+    """Views (B, V, 1 or 3, H, W) in [0, 1] -> features (B, V, width)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, image_size: int, pretrained: bool) -> None:
+        super().__init__()
+        try:
+            self.net = _alexnet(image_size, pretrained) if name == "alexnet" else _timm(name, image_size, pretrained)
+        except Mv3dError:
+            raise
+        except Exception as error:  # the hub, timm and torchvision each have their own
+            raise Mv3dError(
+                f"The backbone {name} could not be loaded ({error}). Check its name and the network, give "
+                "--backbone local-dir:FOLDER, or train from scratch with --no-pretrained."
+            ) from error
+        about = getattr(self.net, "pretrained_cfg", {})
+        self.architecture: str = about.get("architecture", name)
+        """Builds the same network with no folder and no download."""
+        self.register_buffer("mean", torch.tensor(about.get("mean", IMAGENET_DEFAULT_MEAN)).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(about.get("std", IMAGENET_DEFAULT_STD)).view(3, 1, 1))
+        self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with torch.no_grad():
+            self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
+        self.train()
+
+    def forward(self, views: Tensor) -> Tensor:
+        images = (views.flatten(0, 1) - self.mean) / self.std
+        return self.net(images.contiguous(memory_format=torch.channels_last)).unflatten(0, views.shape[:2])
+
+    def freeze_start(self, share: float) -> None:
+        """Fix the earliest layers, up to a share of all weights. They are small, but the dearest to train."""
+        budget = share * sum(parameter.numel() for parameter in self.parameters())
+        for parameter in self.parameters():
+            budget -= parameter.numel()
+            parameter.requires_grad_(budget < 0)
+
+
+def _timm(name: str, image_size: int, pretrained: bool) -> nn.Module:
+    if ":" not in name and not timm.is_model(name):
+        raise UsageError(f"timm has no model called {name}. timm.list_models(pretrained=True) gives the names.")
+    net = timm.create_model(name, pretrained=pretrained, num_classes=0)
+    if getattr(net, "pretrained_cfg", {}).get("fixed_input_size"):
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=image_size)
+    return net
+
+
+def _alexnet(image_size: int, pretrained: bool) -> nn.Module:
+    if image_size < _ALEXNET_MIN_SIZE:
+        raise UsageError(f"AlexNet needs pictures of at least {_ALEXNET_MIN_SIZE} px. Raise --image-size.")
+    net = torchvision.models.alexnet(weights="IMAGENET1K_V1" if pretrained else None)
+    net.classifier[-1] = nn.Identity()
+    return net

@@ -1,0 +1,1 @@
+"""The training stage: shards to a run, and a run to scores. It never imports OpenGL."""
