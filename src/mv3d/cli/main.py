@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -81,6 +82,8 @@ def _parse(name: str, arguments: list[str]) -> tuple[Any, bool]:
 
 
 def _run(name: str, arguments: list[str]) -> int:
+    # torch reads this at its first allocation. Without huge pages, faults take a third of DGCNN's time on a CPU.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     handler = _Stderr()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -4,8 +4,7 @@ import hashlib
 import tarfile
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-
-from isal.isal_zlib import crc32
+from zlib import crc32
 
 from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
@@ -54,8 +53,5 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
     return receipt
 
 
-def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:
-    checksum, block = hashlib.sha256(), 1 << 24
-    for start in range(0, receipt.tar_size, block):
-        checksum.update(column.folder.read(f"{shard}.tar", start, block))
-    return checksum.hexdigest() == receipt.tar_sha256
+def read_members(column: Column, shard: str, sample: Sample) -> bytes:
+    return column.folder.read(f"{shard}.tar", sample.offset, sample.length)

@@ -1,9 +1,13 @@
-"""Gray PNG files, compressed with ISA-L: a quarter of libpng's time at its fastest level, and a little smaller."""
+"""Gray PNG files, compressed with zlib-ng in a third of the time that libpng takes at its fastest.
+
+ISA-L is a little faster still, but now and then gives other bytes for the same picture.
+"""
 
 import struct
+from zlib import crc32
 
 import numpy as np
-from isal import isal_zlib
+from imagecodecs import zlibng_encode
 from numpy.typing import NDArray
 
 
@@ -12,7 +16,7 @@ def encode_png(image: NDArray[np.uint8]) -> bytes:
     rows = np.zeros((height, 1 + width), np.uint8)  # each row starts with its filter: none
     rows[:, 1:] = image
     header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + isal_zlib.compress(rows.data, 1), b"IEND")
+    chunks = (b"IHDR" + header, b"IDAT" + zlibng_encode(rows.tobytes(), level=1), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk)) for chunk in chunks
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", crc32(chunk)) for chunk in chunks
     )

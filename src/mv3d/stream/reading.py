@@ -3,8 +3,8 @@
 import io
 from collections.abc import Iterator
 from typing import Any
+from zlib import crc32
 
-from isal.isal_zlib import crc32
 from webdataset.tariterators import group_by_keys, tar_file_iterator
 
 from mv3d.datasets.columns import Column

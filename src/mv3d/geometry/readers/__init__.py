@@ -3,7 +3,6 @@
 import os
 from importlib import import_module
 
-
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
 from mv3d.settings import Axis

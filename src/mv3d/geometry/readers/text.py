@@ -46,7 +46,7 @@ def _is_blank(byte: int) -> bool:
 
 @step
 def _ends_line(byte: int) -> bool:
-    return byte == _LF or byte == _CR
+    return (byte == _LF) | (byte == _CR)
 
 
 @step

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from zlib import crc32
 
 from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure, Receipt, Sample
-from mv3d.datasets.shards import Packed, is_intact, write_shard
+from mv3d.datasets.shards import Packed, read_members, write_shard
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.worker import Job, Outcome, Task
 
@@ -27,9 +28,9 @@ class ShardPlan:
     name: str
     shapes: list[Shape]
     class_ids: list[int | None]
-    samples: dict[str, Sample]
+    samples: dict[str, Sample] = field(default_factory=dict)
     """Samples of the present tar whose class is still right."""
-    failures: dict[str, Failure]
+    failures: dict[str, Failure] = field(default_factory=dict)
     """Failures that still stand."""
 
     def is_settled(self, shape: Shape) -> bool:
@@ -48,17 +49,23 @@ class ShardPlan:
 
 
 def plan_shard(
-    column: Column, name: str, shapes: list[Shape], class_ids: list[int | None], old: Receipt | None, retry: bool
+    name: str, shapes: list[Shape], class_ids: list[int | None], old: Receipt | None, retry: bool
 ) -> ShardPlan:
-    if old is None or not is_intact(column, name, old):
-        return ShardPlan(name, shapes, class_ids, {}, {})
+    if old is None:
+        return ShardPlan(name, shapes, class_ids)
     classes = {shape.key: class_id for shape, class_id in zip(shapes, class_ids, strict=True)}
     samples = {sample.key: sample for sample in old.samples if classes.get(sample.key, -1) == sample.class_id}
     failures = {failure.key: failure for failure in old.failures if not (retry or failure.retry)}
     return ShardPlan(name, shapes, class_ids, samples, failures)
 
 
-def build_shard(
+def _without_lost_samples(column: Column, plan: ShardPlan) -> ShardPlan:
+    """The tar may be damaged, or replaced by an earlier try at this very plan."""
+    samples = plan.samples.items()
+    return replace(plan, samples={k: s for k, s in samples if crc32(read_members(column, plan.name, s)) == s.crc32})
+
+
+def _build_shard(
     column: Column, plan: ShardPlan, backend: str | None, outcomes: Iterator[Outcome], advance: Callable[[int], None]
 ) -> Tally:
     """Takes one of `outcomes` for each of the plan's tasks."""
@@ -75,21 +82,24 @@ def build_shard(
         if shape.key in plan.failures:
             return plan.failures[shape.key]
         sample = plan.samples[shape.key]
-        members = column.folder.read(f"{plan.name}.tar", sample.offset, sample.length)
-        return Packed(shape, sample.class_id, sample.source_sha256, members)
+        return Packed(shape, sample.class_id, sample.source_sha256, read_members(column, plan.name, sample))
 
     receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes))
     return Tally(written, len(receipt.samples) - written, receipt.failures)
 
 
+def build_shards(pool: Pool, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> list[Tally]:
+    """Meshes, not shards, are dealt to the workers, so that no core idles while a last shard is built."""
+    plans = [_without_lost_samples(column, plan) for plan in plans]
+    outcomes = pool.map((task for plan in plans for task in plan.tasks()), sum(plan.task_count for plan in plans))
+    return [_build_shard(column, plan, pool.backend, outcomes, advance) for plan in plans]
+
+
 def build_here(
     job: Job, column: Column, plans: list[ShardPlan], workers: int, advance: Callable[[int], None]
-) -> Iterator[Tally]:
-    """Meshes, not shards, are dealt to the workers, so that no core idles while a last shard is built."""
+) -> list[Tally]:
     count = sum(plan.task_count for plan in plans)
     workers = max(1, min(workers, count))
     with closing(Pool(job, workers)) as pool:
-        log.info("%s: %s shapes to make, with %s, in %d workers", column.name, f"{count:,}", pool.description, workers)
-        outcomes = pool.map((task for plan in plans for task in plan.tasks()), count)
-        for plan in plans:
-            yield build_shard(column, plan, pool.backend, outcomes, advance)
+        log.info("%s: making %s shapes with %s; workers: %d", column.name, f"{count:,}", pool.description, workers)
+        return build_shards(pool, column, plans, advance)

@@ -83,8 +83,8 @@ def _fill_column(settings: ColumnSettings, name: str, recipe: Recipe, backend: s
         splits = ", ".join(f"{count:,} {split}" for split, count in catalog.splits.items())
         log.info("%s: %s, %d classes, %s", meshes.name, catalog.layout, len(catalog.classes), splits)
         column = begin_column(dataset, name, recipe | {"normalisation": catalog.normalisation})
-        tallies, plans, begun_with = _survey(column, catalog, list(catalog.shards)[share], settings.retry_failed)
-        _sweep(column, {plan.name for plan in plans}, None if settings.shard_slice else catalog)
+        shards = list(catalog.shards)[share]
+        tallies, plans, begun_with = _survey(column, catalog, shards, settings.retry_failed)
         if plans:
             job = Job(meshes, catalog.up, column.recipe, backend, begun_with, settings.mesh_timeout)
             with progress(name, sum(plan.task_count for plan in plans)) as advance:
@@ -94,6 +94,7 @@ def _fill_column(settings: ColumnSettings, name: str, recipe: Recipe, backend: s
                     tallies += build_on_ray(job, column, plans, advance)
                 else:
                     tallies += build_here(job, column, plans, settings.workers or allowed_cores(), advance)
+        _sweep(column, set(shards), None if settings.shard_slice else catalog)
 
     failures = [Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.failures]
     written, skipped = sum(tally.written for tally in tallies), sum(tally.skipped for tally in tallies)
@@ -121,15 +122,15 @@ def _survey(
                 tallies.append(Tally(0, len(receipt.samples), receipt.failures))
                 continue
         class_ids = [catalog.class_ids.get(shape.label) for shape in shapes]
-        plans.append(plan_shard(column, name, shapes, class_ids, receipt, retry))
+        plans.append(plan_shard(name, shapes, class_ids, receipt, retry))
     return tallies, plans, begun_with
 
 
-def _sweep(column: Column, rebuilt: set[str], catalog: Catalog | None) -> None:
-    """Remove what a killed command left of the shards to be built, and shards whose shapes were all pruned."""
+def _sweep(column: Column, ours: set[str], catalog: Catalog | None) -> None:
+    """Remove the drafts that killed writers left of our shards, and shards whose shapes were all pruned."""
     for name in column.folder.children():
         shard = name.partition(".")[0]
-        if name.endswith(TEMPORARY) and shard in rebuilt:
+        if name.endswith(TEMPORARY) and shard in ours:
             column.folder.remove(name)
         elif catalog and re.fullmatch(r"[a-z]+-\d{6}\.(tar|json)", name) and shard not in catalog.shards:
             log.info("Removing %s, whose shapes have left the catalog", column.folder / name)

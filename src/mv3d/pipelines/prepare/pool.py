@@ -30,7 +30,7 @@ class Pool:
     """loky spawns fresh interpreters without importing the caller's script, so that script needs no main guard."""
 
     def __init__(self, job: Job, size: int) -> None:
-        self._job, self._size = job, size
+        self.job, self._size = job, size
         self.backend, self.description = self._start()
 
     def _start(self) -> tuple[str | None, str]:
@@ -40,7 +40,7 @@ class Pool:
             self._size,
             context=context,
             initializer=worker.start,
-            initargs=(self._job, self._numbers, os.getpid()),
+            initargs=(self.job, self._numbers, os.getpid()),
             env=_ONE_THREAD,
         )
         try:
@@ -58,7 +58,7 @@ class Pool:
         self._executor.shutdown(kill_workers=True)
 
     def map(self, tasks: Iterable[Task], count: int) -> Iterator[Outcome]:
-        each = sample_bytes(self._job.recipe)
+        each = sample_bytes(self.job.recipe)
         chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self._size)))
         chunks = _chunks(tasks, chunk_size)
         ahead = max(2 * self._size, _BYTES_AHEAD // (each * _CHUNK_TASKS))
@@ -94,7 +94,7 @@ class Pool:
             self._restart()
             return worker.failure(
                 task.shape,
-                f"it crashed its worker, ran out of memory, or took over {self._job.timeout} s (--mesh-timeout). "
+                f"it crashed its worker, ran out of memory, or took over {self.job.timeout} s (--mesh-timeout). "
                 "Simplify it, or give --retry-failed.",
             )
 

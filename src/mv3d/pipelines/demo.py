@@ -1,0 +1,54 @@
+"""demo: the whole pipeline on generated shapes, with no GPU, no EGL and no download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mv3d.datasets.folder import Folder
+from mv3d.geometry.generated import KINDS, generate, off_text
+from mv3d.pipelines.prepare.commands import render_views, sample_points
+from mv3d.pipelines.training.evaluation import Scores, evaluate
+from mv3d.pipelines.training.runs import is_finished
+from mv3d.pipelines.training.train import train
+from mv3d.settings import DemoSettings, EvalSettings, RenderSettings, SampleSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    folder: str
+    chance: float
+    scores: list[Scores]
+
+
+def demo(settings: DemoSettings) -> DemoResult:
+    """Generate shapes, make a dataset of them, train view-GCN and PVRNet, and score both. Finished steps are kept."""
+    out = Path(settings.out).expanduser().resolve()
+    meshes, dataset = out / "meshes", out / "dataset"
+    for kind in KINDS:
+        for number in range(settings.shapes):
+            name = f"{kind}_{number:04d}.off"
+            if not (meshes / kind / name).exists():
+                Folder.at(meshes / kind).write(name, off_text(generate(kind, number)).encode())
+    sample_points(SampleSettings(mesh_dir=meshes, out=dataset))
+
+    scores = []
+    for model, rig in (("view-gcn", "dodecahedron"), ("pvrnet", "circle")):
+        views = render_views(RenderSettings(mesh_dir=meshes, out=dataset, config=rig, backend="cpu")).column
+        if not is_finished(Folder.at(out / model)):
+            train(
+                TrainSettings(
+                    model=model,  # type: ignore[arg-type]
+                    data=dataset,
+                    out=out / model,
+                    views=views,
+                    preset="quick",
+                    backbone="resnet10t",
+                    pretrained=False,
+                    epochs=4,
+                    batch_size=12,
+                    image_size=48,
+                    point_count=128,
+                    workers=0,
+                )
+            )
+        scores.append(evaluate(EvalSettings(run=out / model, data=dataset)))
+    return DemoResult(str(out), 1 / len(KINDS), scores)

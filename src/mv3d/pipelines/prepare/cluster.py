@@ -1,0 +1,72 @@
+"""Building shards on a Ray cluster: one task a shard, tried again wherever a node is lost."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from mv3d.datasets.columns import Column
+from mv3d.errors import Mv3dError, UsageError
+from mv3d.pipelines.prepare.building import ShardPlan, Tally, build_shards
+from mv3d.pipelines.prepare.pool import Pool
+from mv3d.pipelines.prepare.worker import Job
+
+RETRIES = 5
+
+log = logging.getLogger(__name__)
+
+_pool: Pool | None = None
+"""Ray reuses its worker processes, and each keeps its pool from shard to shard."""
+
+
+def _build(job: Job, column: Column, plan: ShardPlan) -> Tally:
+    """Meshes are read one process further down, so that one that crashes costs itself and not its shard."""
+    global _pool
+    pool, _pool = _pool, None
+    if pool and pool.job != job:
+        pool.close()
+    if not pool or pool.job != job:
+        pool = Pool(job, 1)
+    try:
+        (tally,) = build_shards(pool, column, [plan], lambda _: None)
+    except BaseException:
+        pool.close()
+        raise
+    _pool = pool
+    return tally
+
+
+def build_on_ray(job: Job, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> Iterator[Tally]:
+    try:
+        import ray
+    except ImportError as error:
+        raise UsageError("--executor ray needs Ray. In mv3d's folder, run: pip install '.[ray]'") from error
+
+    with ExitStack() as cleanup:
+        if not ray.is_initialized():
+            try:
+                ray.init(address="auto", logging_level=logging.ERROR, log_to_driver=False)
+            except ConnectionError as error:
+                raise Mv3dError("No Ray cluster answers. Start one with `ray start`, or set RAY_ADDRESS.") from error
+            cleanup.callback(ray.shutdown)
+        if job.backend == "auto":  # left to each node, it would mix backends in one column
+            job = replace(job, backend=job.begun_with or "cpu")
+        resources = ray.cluster_resources()
+        cores = max(1.0, resources.get("CPU", 0))
+        gpu_share = min(1.0, resources.get("GPU", 0) / cores) if job.backend == "egl" else 0
+        log.info("%s: %s shards to build, on %d cores of a Ray cluster", column.name, f"{len(plans):,}", cores)
+
+        # Without max_calls=0, Ray would end a worker after each task that has a share of a GPU.
+        remote = ray.remote(num_gpus=gpu_share, max_calls=0, max_retries=RETRIES, retry_exceptions=True)(_build)
+        shared = ray.put(job), ray.put(column)
+        running = {remote.remote(*shared, plan): plan for plan in plans}
+        cleanup.callback(lambda: [ray.cancel(task) for task in running])
+        while running:
+            (task,), _ = ray.wait(list(running))
+            plan = running.pop(task)
+            try:
+                yield ray.get(task)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", error)
+                raise Mv3dError(f"{plan.name} failed {1 + RETRIES} times on the cluster: {cause}") from error
+            advance(plan.task_count)

@@ -1,0 +1,53 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+from scenes import missing, write_collection
+
+import mv3d
+from mv3d.errors import Mv3dError
+from mv3d.render import open_renderer
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["PYOPENGL_PLATFORM"] = "egl"
+
+
+@pytest.fixture
+def open_backend():
+    opened = []
+
+    def open_one(backend, cameras):
+        try:
+            opened.append(open_renderer(backend, cameras))
+        except Mv3dError as error:
+            missing(str(error))
+        return opened[-1]
+
+    yield open_one
+    for renderer in opened:
+        renderer.close()
+
+
+@pytest.fixture(params=["cpu", "egl"])
+def draw(request, open_backend):
+    return lambda triangles, cameras: open_backend(request.param, cameras).render(triangles)
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """30 meshes of 3 classes, and their dataset with both rigs and points. Tests must not change it."""
+    root = tmp_path_factory.mktemp("prepared")
+    common = {"mesh_dir": write_collection(root / "meshes", 10), "out": root / "data", "shard_size": 7}
+    for rig in ("circle", "dodecahedron"):
+        mv3d.render_views(mv3d.RenderSettings(config=rig, size=32, backend="cpu", **common))
+    mv3d.sample_points(mv3d.SampleSettings(points=64, **common))
+    return root
+
+
+@pytest.fixture
+def scratch(prepared, tmp_path):
+    """A copy of `prepared` to change."""
+    return shutil.copytree(prepared, tmp_path / "copy")

@@ -1,0 +1,137 @@
+import csv
+import hashlib
+import json
+import shutil
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mv3d
+from mv3d.datasets.catalog import open_catalog
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.splits import group_keys, hold_out
+
+
+@pytest.fixture
+def scan(tmp_path):
+    def run(*sources, content=None, **settings):
+        for source in sources:
+            path = tmp_path / "meshes" / source
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content or source)
+        mv3d.scan(mv3d.ScanSettings(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", **settings))
+        return {shape.source: shape for shape in open_catalog(Folder.at(tmp_path / "data")).shapes}
+
+    return run
+
+
+def names(label, numbers):
+    return [f"{label}/{number}.off" for number in numbers]
+
+
+@pytest.mark.parametrize(
+    ("source", "label", "split"),
+    [
+        ("chair/test/a.off", "chair", "test"),
+        ("Validation/chair/a.STL", "chair", "val"),
+        ("chair/a v1.2.obj", "chair", "train"),
+        ("test/a.ply", None, "test"),
+        ("a.glb", None, "all"),
+    ],
+)
+def test_a_path_gives_its_class_and_split(scan, source, label, split):
+    (shape,) = scan(source, "README.txt", "__MACOSX/a.off", "._a.off").values()
+    assert (shape.source, shape.label, shape.split) == (source, label, split)
+
+
+def test_a_mesh_outside_the_layout_is_named_and_not_dropped(scan):
+    with pytest.raises(mv3d.Mv3dError, match=r"1 of 3 meshes do not fit the layout class/split/file, such as x\.off"):
+        scan("a/train/1.off", "a/test/2.off", "x.off")
+
+
+def test_a_key_is_the_hash_of_the_composed_path(scan):
+    (shape,) = scan("cafe\u0301/a.off").values()
+    assert (shape.key, shape.label) == (hashlib.sha256("caf\u00e9/a.off".encode()).hexdigest()[:20], "caf\u00e9")
+
+
+def test_splits_are_stratified_and_shards_mix_classes(scan):
+    shapes = scan(*names("a", range(50)), *names("b", range(20)), shard_size=30).values()
+    assert Counter(shape.label for shape in shapes if shape.split == "test") == {"a": 10, "b": 4}
+    assert Counter(shape.shard for shape in shapes) == {"train-000000": 28, "train-000001": 28, "test-000000": 14}
+    assert len({(shape.shard, shape.label) for shape in shapes}) == 6
+
+
+def test_added_files_move_no_shape_and_only_append_classes(scan, tmp_path):
+    before = scan(*names("m", range(12)))
+    after = scan(*names("m", range(12, 20)), *names("a", range(5)))
+    assert before.items() <= after.items()
+    assert not {shape.shard for shape in before.values()} & {after[source].shard for source in after.keys() - before}
+    assert Counter(shape.label for shape in after.values() if shape.split == "test") == {"m": 4, "a": 1}
+    assert json.loads((tmp_path / "data/dataset.json").read_text())["classes"] == ["m", "a"]
+
+
+def test_identical_files_and_one_stem_in_two_formats_share_a_split(scan):
+    first = scan(*names("a", range(20)))
+    for number in range(20):
+        scan(f"b/copy{number}.off", content=f"a/{number}.off")
+    shapes = scan(*(f"a/{number}.stl" for number in range(20)))
+    for number in range(20):
+        assert shapes[f"b/copy{number}.off"].split == shapes[f"a/{number}.stl"].split == first[f"a/{number}.off"].split
+
+
+def test_shapes_leave_only_with_prune(scan, tmp_path):
+    scan(*names("a", range(3)))
+    (tmp_path / "meshes/a/1.off").unlink()
+    assert len(scan()) == 3
+    assert sorted(scan(prune=True)) == ["a/0.off", "a/2.off"]
+
+
+def test_an_empty_or_foreign_mesh_folder_changes_nothing(scan, tmp_path):
+    scan("a/1.off")
+    before = (tmp_path / "data/catalog.csv").read_bytes()
+    shutil.rmtree(tmp_path / "meshes")
+    with pytest.raises(mv3d.UsageError, match="holds no mesh"):
+        scan(prune=True)
+    with pytest.raises(mv3d.UsageError, match="none of the dataset's"):
+        scan("b/1.off", prune=True)
+    assert (tmp_path / "data/catalog.csv").read_bytes() == before
+
+
+def test_the_up_axis_is_remembered_and_cannot_change(scan, tmp_path):
+    scan("a/1.off", up="y")
+    scan("a/2.off")
+    assert open_catalog(Folder.at(tmp_path / "data")).up == "y"
+    with pytest.raises(mv3d.UsageError, match="made with --up y"):
+        scan(up="z")
+
+
+def test_names_stay_text_in_a_spreadsheet_and_come_back_whole(scan, tmp_path):
+    sources = ["=1+1/a.off", "'quoted/b.off", '@x/c,"d"\n.off', "-椅子/e.off"]
+    assert sorted(scan(*sources)) == sorted(sources)
+    with (tmp_path / "data/catalog.csv").open(newline="", encoding="utf-8") as file:
+        assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(file) for cell in row)
+
+
+def test_links_are_followed_and_a_loop_ends(scan, tmp_path):
+    scan("a/1.off")
+    (tmp_path / "meshes/b").symlink_to("a")
+    (tmp_path / "meshes/a/loop").symlink_to("..")
+    assert sorted(scan()) == ["a/1.off", "b/1.off"]
+
+
+def test_a_newer_format_is_refused(scan, tmp_path):
+    scan("a/1.off")
+    (tmp_path / "data/dataset.json").write_text('{"format_version": 99}')
+    with pytest.raises(mv3d.Mv3dError, match="Upgrade mv3d"):
+        scan()
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 30), st.integers(31, 99)), min_size=1, max_size=60))
+def test_no_tie_straddles_a_split_and_every_class_keeps_a_training_shape(rows):
+    ties = {f"k{i}": marks for i, (_, *marks) in enumerate(rows)}
+    labels = {f"k{i}": label for i, (label, *_) in enumerate(rows)}
+    held = hold_out(group_keys(ties), labels, 0.2, {})
+    assert not {mark for key in held for mark in ties[key]} & {mark for key in ties.keys() - held for mark in ties[key]}
+    assert {labels[key] for key in ties.keys() - held} == set(labels.values())

@@ -1,0 +1,89 @@
+import pytest
+import timm
+import torch
+
+from mv3d.errors import UsageError
+from mv3d.geometry.cameras import rig_cameras
+from mv3d.models import MODELS, Architecture, Parts
+from mv3d.models.backbones import Backbone
+from mv3d.pipelines.training.loop import training_loss
+
+LABELS = torch.tensor([0, 1, 2, 0, 1, 2])
+
+
+def build(name, views=12):
+    torch.manual_seed(0)
+    cameras = rig_cameras("dodecahedron", 8).positions[:views].tolist()
+    inputs = {"views": torch.rand(6, views, 1, 1, 32) * torch.rand(6, 1, 1, 32, 1), "points": torch.randn(6, 24, 3)}
+    return MODELS[name].build(Parts(Architecture(3, "test_resnet", 32, cameras, 24))), inputs
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_parameter_gets_a_gradient(name):
+    model, inputs = build(name)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.ones_(layer.weight)  # timm starts each residual branch at zero
+    training_loss(model(inputs), LABELS).backward()
+    assert [key for key, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+    assert set(model.extractors) == set(MODELS[name].inputs)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_small_batch_can_be_overfitted(name):
+    model, inputs = build(name, views=6)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+    for _ in range(40):
+        optimizer.zero_grad()
+        training_loss(model(inputs), LABELS).backward()
+        optimizer.step()
+    assert torch.equal(model.eval()(inputs).logits.argmax(dim=1), LABELS)
+
+
+@pytest.mark.parametrize("views", [1, 3, 20])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_shapes_output_does_not_depend_on_its_batch(name, views):
+    model, inputs = build(name, views)
+    together, alone = model.eval()(inputs), model({kind: tensor[2:3] for kind, tensor in inputs.items()})
+    assert together.logits.shape == (6, 3)
+    torch.testing.assert_close(alone.embedding, together.embedding[2:3], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_mixed_precision_stays_near_full_precision(name):
+    model, inputs = build(name, views=4)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = training_loss(model.eval()(inputs), LABELS)
+    loss.backward()
+    assert loss.item() == pytest.approx(training_loss(model(inputs), LABELS).item(), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["mvcnn", "dgcnn", "pvrnet"])
+def test_the_order_of_views_and_points_does_not_matter(name):
+    model, inputs = build(name)
+    backwards = {kind: tensor.flip(1) for kind, tensor in inputs.items()}
+    torch.testing.assert_close(model.eval()(backwards).logits, model(inputs).logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "width"), [("alexnet", 64, 4096), ("resnet18", 40, 512), ("test_vit", 48, 64)]
+)
+def test_backbones_take_any_size_and_report_their_width(name, size, width):
+    backbone = Backbone(name, size, pretrained=False)
+    assert backbone(torch.rand(2, 3, 1, size, size)).shape == (2, 3, backbone.width) == (2, 3, width)
+
+
+def test_pretrained_weights_load_from_a_folder_and_see_gray_as_normalised_rgb(tmp_path):
+    source = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(source, tmp_path, safe_serialization=True)
+    backbone, gray = Backbone(f"local-dir:{tmp_path}", 32, pretrained=True).eval(), torch.rand(2, 1, 32, 32)
+    rgb = (gray.repeat(1, 3, 1, 1) - source.pretrained_cfg["mean"][0]) / source.pretrained_cfg["std"][0]
+    torch.testing.assert_close(
+        backbone(gray[None])[0], source.forward_head(source.forward_features(rgb), pre_logits=True)
+    )
+    assert backbone.architecture == "test_resnet"
+
+
+def test_an_unknown_backbone_is_a_usage_error():
+    with pytest.raises(UsageError, match="no model called resnet19"):
+        Backbone("resnet19", 32, pretrained=False)
