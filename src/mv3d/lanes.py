@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 LANES = 8
+
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 
 class Lanes(types.Type):

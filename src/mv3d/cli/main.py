@@ -75,7 +75,7 @@ def _parse(name: str, arguments: list[str]) -> tuple[Any, bool]:
     options = (tyro.conf.FlagCreatePairsOff,) * (name != "train") + (
         tyro.conf.PositionalRequiredArgs,
     ) * command.positional
-    given: dict[str, Any] = vars(
+    given = vars(
         tyro.cli(flags, args=arguments, prog=f"mv3d {name}", description=command.settings.__doc__, config=options)
     )
     return command.settings(**{key: value for key, value in given.items() if key != "json"}), given["json"]

@@ -40,7 +40,8 @@ class Receipt:
     failures: list[Failure]
 
     def agrees_with(self, shapes: list[Shape], class_ids: Mapping[str | None, int], fingerprint: str) -> bool:
-        made = {entry.key: (entry.file_size, entry.file_time) for entry in [*self.samples, *self.failures]}
+        entries: list[Sample | Failure] = [*self.samples, *self.failures]
+        made = {entry.key: (entry.file_size, entry.file_time) for entry in entries}
         classes = {shape.key: class_ids.get(shape.label) for shape in shapes}
         return (
             self.fingerprint == fingerprint

@@ -37,7 +37,7 @@ def check_geometry(vertices: NDArray[np.float64], indices: NDArray[np.int64]) ->
 def checked_mesh(vertices: NDArray[np.floating], faces: NDArray[np.integer]) -> Mesh:
     """A mesh from triangles of any numeric type, or a MeshError that says what is wrong with them."""
     check_face_count(len(faces))
-    mesh = Mesh(np.require(vertices, np.float64, "CWE"), np.require(faces, np.int64, "CWE"))
+    mesh = Mesh(np.require(vertices, np.float64, ["C", "W", "E"]), np.require(faces, np.int64, ["C", "W", "E"]))
     check_geometry(mesh.vertices, mesh.faces)
     return mesh
 

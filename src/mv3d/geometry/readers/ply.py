@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from mv3d.geometry.polygons import polygon_mesh
 from mv3d.geometry.readers.text import read_numbers, terminated
 from mv3d.jit import kernel
 
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Literal["=", "<", ">"]] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _OLD_TYPE_NAMES = {
     "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16",
     "int": "int32", "uint": "uint32", "float": "float32", "double": "float64",

@@ -216,7 +216,7 @@ def _obj_face(text: NDArray, at: Position, vertices: int, indices: NDArray, corn
         while not _ends_number(text[at]):
             at += _ONE
         at = _skip_blanks(text, at)
-    return at, corners, corners - first >= 3 or (corners > first and np.int64(at) < len(text) - 2)
+    return at, corners, corners - first >= 3 or (corners > first and int(at) < len(text) - 2)
 
 
 @kernel

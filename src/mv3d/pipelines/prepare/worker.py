@@ -75,7 +75,7 @@ def _maker() -> tuple[str | None, Maker]:
 def warm_up() -> tuple[str | None, str]:
     """Make a sample of a known shape, so that a fault of the machine is never blamed on a mesh."""
     backend, maker = _maker()
-    corners = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], np.float32) / 2
+    corners = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]], np.float32)
     maker.make(corners[[[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]])
     return backend, maker.description
 

@@ -5,7 +5,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,7 @@ def load_run(folder: Folder) -> tuple[Run, Network]:
     if record is None:
         raise UsageError(f"{folder} holds no finished run. Make one with mv3d train.")
     values = {field.name: record[field.name] for field in fields(Run)}
-    run = Run(**values | {"architecture": Architecture(**record["architecture"])})
+    run = replace(Run(**values), architecture=Architecture(**record["architecture"]))
     network = MODELS[run.model].build(Parts(run.architecture))
     try:
         network.load_state_dict(safetensors.torch.load(folder.read(_WEIGHTS)))

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint install
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/mv3d demo
+
+test: .venv/tools-installed
+	$(BIN)/pytest
+
+lint: .venv/tools-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+# pyrender, the tests' reference, pins a PyOpenGL from 2014 but works with today's.
+.venv/tools-installed: .venv/installed
+	$(BIN)/pip install --quiet -e '.[dev,ray,s3]'
+	$(BIN)/pip install --quiet --no-deps pyrender
+	touch $@
