@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 import mv3d
-from mv3d.geometry.cameras import rig_cameras
 from mv3d.geometry.generated import KINDS, generate, off_text
 from mv3d.geometry.readers import FORMATS, format_of, read_mesh
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.geometry.surface import normalise
 from mv3d.models import MODELS, Architecture, Parts
 from mv3d.pipelines.training.devices import choose_hardware

@@ -138,7 +138,8 @@ class Bench:
 
         show("`mv3d render --help`", lambda: [MV3D, "render", "--help"])
         show("one small mesh, command", lambda: render(small, fresh()))
-        call = "import mv3d, sys; mv3d.render_views(mv3d.RenderSettings(config='dodecahedron', mesh_dir=sys.argv[1], out=sys.argv[2]))"
+        settings = "mv3d.RenderSettings(config='dodecahedron', mesh_dir=sys.argv[1], out=sys.argv[2])"
+        call = f"import mv3d, sys; mv3d.render_views({settings})"
         show("one small mesh, Python", lambda: [sys.executable, "-c", call, small, fresh()])
         test_split = self.folder("split", self.test_split)
         show(f"rendering the {len(self.test_split)} test meshes", lambda: render(test_split, fresh()))

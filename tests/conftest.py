@@ -19,9 +19,9 @@ os.environ["PYOPENGL_PLATFORM"] = "egl"
 def open_backend():
     opened = []
 
-    def open_one(backend, cameras):
+    def open_one(backend, cameras, shading="gray"):
         try:
-            opened.append(open_renderer(backend, cameras))
+            opened.append(open_renderer(backend, cameras, shading=shading))
         except Mv3dError as error:
             missing(str(error))
         return opened[-1]

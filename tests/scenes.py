@@ -3,6 +3,7 @@
 import os
 import tarfile
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,13 @@ from mv3d.geometry.surface import normalise
 def missing(what):
     """CI installs everything, so there a test that cannot run is a failure."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def need(module):
+    try:
+        return import_module(module)
+    except ImportError as error:
+        missing(f"{module}: {error}")
 
 
 def triangles_of(mesh):

@@ -8,17 +8,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mv3d.errors import Mv3dError, UsageError
-from mv3d.settings import DemoSettings, EvalSettings, RenderSettings, SampleSettings, ScanSettings, TrainSettings
+from mv3d.settings import (
+    DemoSettings,
+    DoctorSettings,
+    EvalSettings,
+    ImportSettings,
+    InspectSettings,
+    MergeSettings,
+    RenderSettings,
+    SampleSettings,
+    ScanSettings,
+    TrainSettings,
+)
 
 if TYPE_CHECKING:
     from mv3d.pipelines.demo import demo
-    from mv3d.pipelines.prepare.commands import render_views, sample_points, scan
+    from mv3d.pipelines.doctor import doctor
+    from mv3d.pipelines.inspection import inspect
+    from mv3d.pipelines.merging import merge
+    from mv3d.pipelines.prepare.commands import import_images, render_views, sample_points, scan
     from mv3d.pipelines.training.evaluation import evaluate
     from mv3d.pipelines.training.train import train
 
 __all__ = [
     "DemoSettings",
+    "DoctorSettings",
     "EvalSettings",
+    "ImportSettings",
+    "InspectSettings",
+    "MergeSettings",
     "Mv3dError",
     "RenderSettings",
     "SampleSettings",
@@ -26,7 +44,11 @@ __all__ = [
     "TrainSettings",
     "UsageError",
     "demo",
+    "doctor",
     "evaluate",
+    "import_images",
+    "inspect",
+    "merge",
     "render_views",
     "sample_points",
     "scan",
@@ -40,6 +62,10 @@ _PIPELINES = {
     "train": "training.train",
     "evaluate": "training.evaluation",
     "demo": "demo",
+    "import_images": "prepare.commands",
+    "merge": "merging",
+    "inspect": "inspection",
+    "doctor": "doctor",
 }
 
 

@@ -8,6 +8,19 @@ from typing import ClassVar, Literal, get_args, get_origin
 from mv3d.errors import UsageError
 
 Axis = Literal["x", "y", "z"]
+Rotation = Literal["none", "upright", "any"]
+LayoutName = Literal[
+    "class/split/file",
+    "split/class/file",
+    "split/file",
+    "class/file",
+    "flat",
+    "shapenet-v1",
+    "shapenet-v2",
+    "shrec17-normal",
+    "shrec17-perturbed",
+    "objaverse",
+]
 Location = str | Path
 MAX_SIZE = 4096
 MAX_POINTS = 65_536
@@ -40,19 +53,17 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanSettings(Settings):
-    """List a folder's meshes in a dataset's catalog, with their classes, splits and shards."""
+class CatalogSettings(Settings):
+    """What every command that may make a catalog takes."""
 
     RANGES: ClassVar = {"shard_size": (1, 100_000)}
 
-    mesh_dir: Location
-    """The folder or URL that holds the meshes."""
     out: Location | None = None
-    """The dataset's folder or URL. Without it: <name of the mesh folder>-mv3d, in the working directory."""
-    up: Axis | None = None
-    """The axis that points up in the files. Without it: y for GLB, z for the rest. The dataset remembers it."""
-    layout: Literal["class/split/file", "split/class/file", "split/file", "class/file", "flat"] | None = None
+    """The dataset's folder or URL. Without it: <name of the input folder>-mv3d, in the working directory."""
+    layout: LayoutName | None = None
     """How paths give classes and splits. Without it, it is recognised. The dataset remembers it."""
+    labels: Location | None = None
+    """A CSV file that gives each file's label, and perhaps its split and group. The dataset keeps a copy."""
     shard_size: int = 256
     """The most shapes in a new shard."""
     prune: bool = False
@@ -60,13 +71,28 @@ class ScanSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnSettings(ScanSettings):
-    """What render and sample-points share."""
+class ScanSettings(CatalogSettings):
+    """List a folder's meshes in a dataset's catalog, with their classes, splits and shards."""
 
-    RANGES: ClassVar = ScanSettings.RANGES | {
+    mesh_dir: Location
+    """The folder or URL that holds the meshes."""
+    up: Axis | None = None
+    """The axis that points up in the files. Without it: y for glTF and ShapeNet, what a DAE file states, and z for
+    the rest. The dataset remembers it."""
+    rotate: Rotation | None = None
+    """Give each shape a random pose: about the up axis, or any. The dataset remembers it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSettings(CatalogSettings):
+    """What every command that fills a column takes."""
+
+    RANGES: ClassVar = CatalogSettings.RANGES | {
         "workers": (1, 4096),
         "max_failed": (0, 10**9),
         "mesh_timeout": (1, 10**6),
+        "size": (8, MAX_SIZE),
+        "points": (1, MAX_POINTS),
     }
 
     column: str | None = None
@@ -74,11 +100,11 @@ class ColumnSettings(ScanSettings):
     workers: int | None = None
     """Worker processes. Without it: one for each core that this job may use."""
     max_failed: int = 0
-    """Exit with status 0, not 3, when no more meshes than this were refused."""
+    """Exit with status 0, not 3, when no more shapes than this were refused."""
     retry_failed: bool = False
-    """Try again the meshes that were refused before, although their files have not changed."""
+    """Try again the shapes that were refused before, although their files have not changed."""
     mesh_timeout: int = 600
-    """Seconds after which one mesh is given up."""
+    """Seconds after which one shape is given up."""
     executor: Literal["local", "ray"] = "local"
     """Where shards are built: on this machine, or on the Ray cluster that RAY_ADDRESS names."""
     shard_slice: str | None = None
@@ -86,31 +112,74 @@ class ColumnSettings(ScanSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RenderSettings(ColumnSettings):
-    """Render every mesh from a rig of cameras, into a column of a dataset."""
-
-    RANGES: ClassVar = ColumnSettings.RANGES | {"size": (8, MAX_SIZE)}
+class ViewSettings(ColumnSettings):
+    """What every command that fills a column of views takes."""
 
     config: str
-    """The rig: circle (12 views) or dodecahedron (20 views)."""
+    """The rig: circle (12 views), dodecahedron (20), irregular (12), ring-COUNT-ELEVATION, or FILE.toml."""
     size: int = 224
     """The side of each picture, in pixels."""
-    backend: Literal["auto", "egl", "cpu"] = "auto"
-    """auto keeps the backend that the column began with, and otherwise takes EGL on a GPU, or else cpu."""
-    shading: Literal["gray"] = "gray"
-    """The look of the pictures."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleSettings(ColumnSettings):
-    """Sample a point cloud from every mesh, into a column of a dataset."""
+class RenderSettings(ViewSettings, ScanSettings):
+    """Render every mesh from a rig of cameras, into a column of a dataset."""
 
-    RANGES: ClassVar = ColumnSettings.RANGES | {"points": (1, MAX_POINTS)}
+    backend: Literal["auto", "egl", "cpu", "pyrender"] = "auto"
+    """For gray, auto keeps the backend that the column began with, and otherwise takes EGL on a GPU, or else cpu."""
+    shading: Literal["gray", "color", "pbr"] = "gray"
+    """gray shows the shape alone. color adds its colours and textures, with egl. pbr draws its materials, with
+    pyrender."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSettings(ColumnSettings, ScanSettings):
+    """Sample a point cloud from every mesh, into a column of a dataset."""
 
     points: int = 1024
     """Points in each cloud."""
-    method: Literal["fps", "uniform"] = "fps"
-    """fps spreads the points evenly, in farthest-point order; uniform places them at random, by area."""
+    method: Literal["fps", "uniform", "poisson"] = "fps"
+    """fps spreads the points evenly; uniform places them at random, by area; poisson is Open3D's Poisson-disk."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportSettings(ViewSettings):
+    """Make a column of views from renderings or turntable photos."""
+
+    image_dir: Location
+    """The folder or URL that holds the pictures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeSettings(Settings):
+    """Join a dataset's views and points into single tars, for other loaders."""
+
+    dataset: Location
+    """The dataset's folder or URL."""
+    out: Location
+    """A new folder or URL for the joined tars."""
+    views: str | None = None
+    """The column of views, where the dataset has several."""
+    points: str | None = None
+    """The column of points, where the dataset has several."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSettings(Settings):
+    """Verify a dataset's checksums, and write a page of its classes, pictures, failures and duplicates."""
+
+    dataset: Location
+    """The dataset's folder or URL."""
+    out: Location | None = None
+    """The HTML file. Without it: <name of the dataset>.html, in the working directory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorSettings(Settings):
+    """Try each backend and library on this machine, and say how to get what is missing."""
+
+    out: Location = "mv3d-doctor.png"
+    """The test picture, with a row for each backend that works."""
 
 
 @dataclass(frozen=True, kw_only=True)

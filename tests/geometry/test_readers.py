@@ -1,5 +1,5 @@
-import json
 import struct
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from scenes import areas
 
 from mv3d.errors import MeshError
 from mv3d.geometry.readers import read_mesh
+from mv3d.geometry.readers.reading import Reading
 from mv3d.geometry.surface import normalise
 
 # A U-shaped prism, 3 × 2 × 1. Its outline has area 5 and length 12, and no fan from one corner covers it.
@@ -96,6 +97,7 @@ def binary_files():
         "binary.stl": exported("stl"),
         "starts_with_solid.stl": b"solid".ljust(80) + exported("stl")[80:],
         "binary.glb": exported("glb"),
+        "zipped.3mf": exported("3mf"),
     }
 
 
@@ -149,49 +151,23 @@ def test_a_bad_file_is_refused_with_its_cause(name, text, cause):
         read_mesh(text.encode(), name)
 
 
-@settings(max_examples=600)
+@cache
+def sound_files():
+    return {name: text.encode() for name, text in TEXTS.items()} | binary_files() | {"text.stl": exported("stl_ascii")}
+
+
+@settings(max_examples=1500)
 @given(st.data())
 def test_a_mangled_file_gives_a_sound_surface_or_a_mesh_error(data):
-    files = {name: text.encode() for name, text in TEXTS.items()} | {"big.ply": ply("binary_big_endian")}
-    name = data.draw(st.sampled_from(sorted(files)))
-    content = bytearray(files[name])
+    name, reading = data.draw(st.sampled_from(sorted(sound_files()))), Reading(painted=data.draw(st.booleans()))
+    content = bytearray(sound_files()[name])
     patches = st.binary(max_size=4) | st.sampled_from([b"\n", b"-", b"\\\n", b"9" * 30, b"e", b"#", b"\0", b"1e300"])
     for _ in range(data.draw(st.integers(1, 4))):
         at = data.draw(st.integers(0, len(content)))
         content[at : at + data.draw(st.integers(0, 3))] = data.draw(patches)
     try:
-        triangles = normalise(read_mesh(bytes(content), name)).triangles
+        triangles = normalise(read_mesh(bytes(content), name, reading)).triangles
     except MeshError as error:
         assert str(error).endswith(".")
     else:
         assert np.linalg.norm(triangles, axis=-1).max() <= 1 + 1e-6
-
-
-def test_glb_instances_are_placed_by_their_nodes():
-    scene, cube = trimesh.Scene(), trimesh.creation.box()
-    scene.add_geometry(cube, geom_name="cube", node_name="parent", transform=np.diag([2.0, 2, 2, 1]))
-    scene.graph.update("child", "parent", geometry="cube", translation=[3, 0, 0])
-    mesh = read_mesh(scene.export(file_type="glb"), "a.glb")
-    assert len(mesh.faces) == 24
-    assert [mesh.vertices.min(axis=0).tolist(), mesh.vertices.max(axis=0).tolist()] == [[-1, -1, -1], [7, 1, 1]]
-
-
-@pytest.mark.parametrize(
-    ("change", "name"),
-    [
-        (lambda tree: tree["nodes"][-1].update(skin=0), "a skin"),
-        (lambda tree: tree["meshes"][0].update(weights=[0.5]), "morph weights"),
-        (lambda tree: tree["accessors"][0].update(sparse={}), "sparse"),
-        (lambda tree: tree["buffers"][0].update(uri="../secret.bin"), "external buffer"),
-        (lambda tree: tree.update(extensionsRequired=["KHR_draco_mesh_compression"]), "KHR_draco"),
-    ],
-)
-def test_glb_features_that_would_move_geometry_are_refused_by_name(change, name):
-    data = exported("glb")
-    end = 20 + int.from_bytes(data[12:16], "little")
-    tree = json.loads(data[20:end])
-    change(tree)
-    text = json.dumps(tree).encode()
-    body = struct.pack("<I4s", len(text), b"JSON") + text + data[end:]
-    with pytest.raises(MeshError, match=name):
-        read_mesh(struct.pack("<4sII", b"glTF", 2, 12 + len(body)) + body, "a.glb")

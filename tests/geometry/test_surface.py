@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scenes import areas
+from scipy.stats import kstest
 
 from mv3d.errors import MeshError
 from mv3d.geometry.generated import box, generate, join
 from mv3d.geometry.mesh import Mesh
+from mv3d.geometry.paint import paint_of
 from mv3d.geometry.polygons import polygon_mesh
 from mv3d.geometry.surface import normalise
 
@@ -60,3 +64,23 @@ def test_a_star_shaped_polygon_keeps_its_area(radii):
 def test_a_point_or_a_line_is_refused(step):
     with pytest.raises(MeshError, match="area"):
         normalise(Mesh(np.outer([0, 1, 2], [step, 0, 0]), np.array([[0, 1, 2]])))
+
+
+def test_random_poses_are_rigid_seeded_by_the_shape_and_spread_evenly():
+    ups = {"upright": [], "any": []}
+    for rotate, found in ups.items():
+        for number in range(200):
+            mesh = generate("table", number)
+            surface = normalise(mesh, rotate=rotate)
+            turn, shift = surface.file_to_world[:3, :3], surface.file_to_world[:3, 3]
+            assert np.allclose(surface.triangles, mesh.vertices[mesh.faces] @ turn.T + shift, atol=1e-6)
+            assert np.allclose(surface.triangles.min(axis=(0, 1)), -surface.triangles.max(axis=(0, 1)), atol=1e-6)
+            turn = turn / np.cbrt(np.linalg.det(turn))
+            assert np.allclose(turn @ turn.T, np.eye(3))
+            found.append(turn[2, 2] if rotate == "any" else (turn[2, 2], np.arctan2(turn[1, 0], turn[0, 0])))
+        painted = replace(mesh, paint=paint_of(mesh.faces.size))
+        assert np.array_equal(normalise(painted, rotate=rotate).file_to_world, surface.file_to_world)
+    heights, headings = np.transpose(ups["upright"])
+    assert heights == pytest.approx(1)
+    assert kstest(headings, "uniform", (-np.pi, 2 * np.pi)).pvalue > 0.01
+    assert kstest(ups["any"], "uniform", (-1, 2)).pvalue > 0.01

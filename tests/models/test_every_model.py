@@ -3,7 +3,7 @@ import timm
 import torch
 
 from mv3d.errors import UsageError
-from mv3d.geometry.cameras import rig_cameras
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import MODELS, Architecture, Parts
 from mv3d.models.backbones import Backbone
 from mv3d.pipelines.training.loop import training_loss

@@ -5,7 +5,7 @@ import torch
 from literal import assert_same, randomised
 from torch.nn.functional import cross_entropy, leaky_relu
 
-from mv3d.geometry.cameras import rig_cameras
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.models.view_gcn import LocalConvolution, MessagePassing, ViewGCN
 from mv3d.models.view_graph import farthest_views, level_sizes, neighbourhoods
 from mv3d.pipelines.training.loop import training_loss

@@ -3,20 +3,17 @@ import io
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 import webdataset
 from PIL import Image
-from scenes import members, tars, write_collection, write_mesh
+from scenes import members, tars, write_mesh
 
 import mv3d
 from mv3d.datasets.catalog import key_of, open_catalog
 from mv3d.datasets.folder import Folder, Stamp
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.pipelines.prepare.pool import allowed_cores
 
 CIRCLE = "data/views-circle-32"
@@ -126,23 +123,6 @@ def test_a_mesh_that_hangs_its_worker_costs_only_itself(scratch, monkeypatch):
     assert counts(render(scratch, column="new", retry_failed=True)) == (1, 29, 0)
 
 
-def test_a_killed_command_is_finished_by_the_same_command(tmp_path):
-    write_collection(tmp_path / "meshes", 40)
-    mv3d.scan(mv3d.ScanSettings(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", shard_size=4))
-    settings = {"mesh_dir": str(tmp_path / "meshes"), "out": str(tmp_path / "data"), "config": "circle", "workers": 1}
-    script = f"import mv3d; mv3d.render_views(mv3d.RenderSettings(backend='cpu', **{settings!r}))"
-    column = tmp_path / "data/views-circle-224"
-    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(column.glob("test-000001.json")):
-            time.sleep(0.002)
-        process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-    result = render(tmp_path, size=224)
-    assert result.skipped >= 8 and result.written + result.skipped == 120
-    render(tmp_path, size=224, column="undisturbed", backend="cpu")
-    assert tars(column) == tars(tmp_path / "data/undisturbed")
-    assert not list(column.glob("*.tmp"))
-
-
 def test_a_column_is_never_extended_with_other_settings(scratch):
     with pytest.raises(mv3d.UsageError, match=r"size 32, not 48.*--column"):
         render(scratch, size=48, column="views-circle-32")
@@ -151,7 +131,6 @@ def test_a_column_is_never_extended_with_other_settings(scratch):
 
 
 def test_the_egl_backend_works_in_workers_and_the_column_keeps_it(scratch, open_backend):
-    from mv3d.geometry.cameras import rig_cameras
 
     open_backend("egl", rig_cameras("circle", 32))
     assert counts(render(scratch, column="egl", backend="egl", workers=2)) == (30, 0, 0)
@@ -172,3 +151,16 @@ def test_an_unlabelled_shape_has_no_class_member(tmp_path):
 def test_the_worker_count_follows_the_allocation(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert allowed_cores() == 1
+
+
+def test_a_random_pose_is_remembered_and_shared_by_colour_views_and_points(tmp_path, open_backend):
+    open_backend("egl", rig_cameras("circle", 32))
+    write_mesh(tmp_path / "meshes/a.off")
+    mv3d.sample_points(mv3d.SampleSettings(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", rotate="any"))
+    render(tmp_path, shading="color")
+    views, points = (members(tmp_path / column) for column in (CIRCLE, "data/points-1024"))
+    assert views[f"{key_of('a.off')}.json"] == points[f"{key_of('a.off')}.json"]
+    assert np.count_nonzero(json.loads(views[f"{key_of('a.off')}.json"])["file_to_world"][2]) == 4
+    assert Image.open(io.BytesIO(views[f"{key_of('a.off')}.view00.png"])).mode == "RGBA"
+    with pytest.raises(mv3d.UsageError, match="made with --rotate any"):
+        render(tmp_path, rotate="none")

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
-from scenes import missing, shape, triangles_of
+from scenes import need, shape, triangles_of
 from scipy.ndimage import binary_dilation
 
-from mv3d.geometry.cameras import look_at_origin, rig_cameras
+from mv3d.geometry.cameras import look_at_origin
 from mv3d.geometry.generated import KINDS, box
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.render.png import encode_png
 from mv3d.sample.points import sample_surface
 
@@ -104,10 +105,7 @@ def test_the_backends_agree(open_backend, rig, size):
 
 
 def test_silhouettes_agree_with_pyrender(draw):
-    try:
-        import pyrender  # noqa: F401
-    except ImportError as error:
-        missing(f"pyrender: {error}")
+    need("pyrender")
     from peers import Pyrender, silhouette_overlap
 
     triangles = np.concatenate([shape("chair", 1) * 0.8, triangles_of(box((0.5, 0, 0), (0.8, 0.2, 0.1)))])

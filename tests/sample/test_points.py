@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import shape, triangles_of
+from scenes import need, shape, triangles_of
 from scipy import stats
 from scipy.spatial.distance import cdist, pdist
 
@@ -47,3 +47,12 @@ def test_the_mesh_alone_decides_the_points():
     points = sample_surface(shape("lamp"), 100)
     assert (points.shape, points.dtype) == ((100, 3), np.float32)
     assert np.array_equal(points, sample_surface(shape("lamp"), 100))
+
+
+def test_poisson_points_keep_their_distance_lie_on_the_surface_and_repeat():
+    need("open3d")
+    points = sample_surface(BLOCK, 300, "poisson")
+    assert (np.abs(points) / HALF).max(axis=1) == pytest.approx(np.ones(300), abs=1e-5)
+    hexagonal_spacing = np.sqrt(2 * 2.16 / (3**0.5 * 300))
+    assert pdist(points).min() > 0.55 * hexagonal_spacing > 3 * pdist(sample_surface(BLOCK, 300, "uniform")).min()
+    assert np.array_equal(points, sample_surface(BLOCK, 300, "poisson"))

@@ -14,7 +14,7 @@ import mv3d
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import find_column
 from mv3d.datasets.folder import Folder
-from mv3d.stream.index import Entry, index_split
+from mv3d.datasets.index import Entry, index_split
 from mv3d.stream.loader import Epoch, batches
 from mv3d.stream.plan import plan_epoch
 from mv3d.stream.transforms import augment, model_inputs
@@ -29,7 +29,7 @@ def open_train(root):
         "points": find_column(dataset, "points", None),
     }
     catalog = open_catalog(dataset)
-    return columns, index_split(catalog, columns, "train", catalog.class_ids)
+    return columns, index_split(catalog, columns, "train")
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=8), st.integers(1, 9), st.integers(1, 12))

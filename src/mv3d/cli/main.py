@@ -24,8 +24,8 @@ class Command(NamedTuple):
     settings: type[Settings]
     function: str
     summary: Callable[[Any], str]
-    positional: bool = False
-    """Whether required settings are given without their flags."""
+    positional: str | None = None
+    """The setting that is given without its flag."""
 
 
 COMMANDS = {
@@ -34,7 +34,11 @@ COMMANDS = {
     "render": Command(mv3d.RenderSettings, "render_views", summaries.column),
     "sample-points": Command(mv3d.SampleSettings, "sample_points", summaries.column),
     "train": Command(mv3d.TrainSettings, "train", summaries.train),
-    "eval": Command(mv3d.EvalSettings, "evaluate", summaries.scores, positional=True),
+    "eval": Command(mv3d.EvalSettings, "evaluate", summaries.scores, positional="run"),
+    "import-images": Command(mv3d.ImportSettings, "import_images", summaries.column, positional="image_dir"),
+    "inspect": Command(mv3d.InspectSettings, "inspect", summaries.inspect, positional="dataset"),
+    "merge": Command(mv3d.MergeSettings, "merge", summaries.merge, positional="dataset"),
+    "doctor": Command(mv3d.DoctorSettings, "doctor", summaries.doctor),
 }
 
 
@@ -71,10 +75,10 @@ def _parse(name: str, arguments: list[str]) -> tuple[Any, bool]:
     import tyro
 
     command = COMMANDS[name]
-    flags = make_dataclass("Flags", [], bases=(_Output, command.settings), frozen=True, kw_only=True)
-    options = (tyro.conf.FlagCreatePairsOff,) * (name != "train") + (
-        tyro.conf.PositionalRequiredArgs,
-    ) * command.positional
+    # Declared again only to mark it; its help is still found in the settings class.
+    marked = [(command.positional, tyro.conf.Positional[str])] if command.positional else []
+    flags = make_dataclass("Flags", marked, bases=(_Output, command.settings), frozen=True, kw_only=True)
+    options = (tyro.conf.FlagCreatePairsOff,) * (name != "train")
     given = vars(
         tyro.cli(flags, args=arguments, prog=f"mv3d {name}", description=command.settings.__doc__, config=options)
     )
@@ -94,8 +98,13 @@ def _run(name: str, arguments: list[str]) -> int:
         for failure in failures:
             log.warning("%s: %s", failure.source, failure.cause)
         print(json.dumps(asdict(result)) if as_json else _printable(COMMANDS[name].summary(result)))
+        if not getattr(result, "sound", True):
+            return FAILED
         return SOME_REFUSED if len(failures) > getattr(settings, "max_failed", 0) else 0
-    except (Mv3dError, OSError) as error:
+    except OSError as error:
+        log.error("mv3d %s: %s. Put that right, and run the same command again.", name, error)
+        return FAILED
+    except Mv3dError as error:
         log.error("mv3d %s: %s", name, error)
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
     except KeyboardInterrupt:
@@ -113,5 +122,7 @@ class _Stderr(logging.Handler):
 
 
 def _printable(text: str) -> str:
-    """File names may hold terminal control codes, and bytes that are not text."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+    """File names may hold terminal control codes, and characters that the output cannot take."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from mv3d.datasets.folder import Folder, Stamp
 from mv3d.errors import Mv3dError
-from mv3d.settings import Axis
+from mv3d.settings import Axis, Rotation
 
 FORMAT_VERSION = 1
-_HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time"]
+_HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time", "group"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     split: str
     shard: str
     stamp: Stamp
+    group: str | None = None
+    """Shapes of one group share a split."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Catalog:
     layout: str
     up: Axis | None
     """None leaves it to each file's format."""
+    rotate: Rotation = "none"
+    content: str = "meshes"
+    """What the shapes' files are: meshes or pictures."""
     classes: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     """Ordered by shard, and by key within a shard."""
@@ -55,7 +60,8 @@ class Catalog:
 
     @property
     def normalisation(self) -> dict[str, str]:
-        return {"up": self.up or "by format", "centre": "bounding box", "scale": "unit sphere"}
+        pose = {} if self.rotate == "none" else {"rotate": self.rotate}
+        return {"up": self.up or "by format", "centre": "bounding box", "scale": "unit sphere"} | pose
 
 
 def canonical_path(source: str) -> str:
@@ -99,8 +105,16 @@ def read_catalog(dataset: Folder) -> Catalog | None:
         if next(rows, _HEADER) != _HEADER:
             raise ValueError("its columns have changed")
         shapes = tuple(
-            Shape(key, _from_cell(source), _from_cell(label) or None, split, shard, Stamp(int(size), int(time)))
-            for key, source, label, split, shard, size, time in rows
+            Shape(
+                key,
+                _from_cell(source),
+                _from_cell(label) or None,
+                split,
+                shard,
+                Stamp(int(size), int(time)),
+                _from_cell(group) or None,
+            )
+            for key, source, label, split, shard, size, time, group in rows
         )
         if not {shape.label for shape in shapes} <= {None, *about["classes"]}:
             raise ValueError("it has a label that dataset.json lacks")
@@ -108,8 +122,10 @@ def read_catalog(dataset: Folder) -> Catalog | None:
         raise Mv3dError(
             f"{dataset / 'catalog.csv'} was edited or damaged ({error}). Restore it from a copy."
         ) from error
-    up = about["normalisation"]["up"]
-    return Catalog(about["layout"], None if up == "by format" else up, tuple(about["classes"]), shapes)
+    up, rotate = about["normalisation"]["up"], about["normalisation"].get("rotate", "none")
+    return Catalog(
+        about["layout"], None if up == "by format" else up, rotate, about["content"], tuple(about["classes"]), shapes
+    )
 
 
 def open_catalog(dataset: Folder) -> Catalog:
@@ -122,6 +138,7 @@ def open_catalog(dataset: Folder) -> Catalog:
 def write_catalog(dataset: Folder, catalog: Catalog) -> None:
     about = {
         "format_version": FORMAT_VERSION,
+        "content": catalog.content,
         "layout": catalog.layout,
         "classes": catalog.classes,
         "normalisation": catalog.normalisation,
@@ -131,7 +148,8 @@ def write_catalog(dataset: Folder, catalog: Catalog) -> None:
     rows = csv.writer(table)
     rows.writerow(_HEADER)
     rows.writerows(
-        (s.key, _to_cell(s.source), _to_cell(s.label or ""), s.split, s.shard, *s.stamp) for s in catalog.shapes
+        (s.key, _to_cell(s.source), _to_cell(s.label or ""), s.split, s.shard, *s.stamp, _to_cell(s.group or ""))
+        for s in catalog.shapes
     )
     # Classes are only ever appended, so the new dataset.json suits the old catalog too.
     dataset.write("dataset.json", dump_json(about))

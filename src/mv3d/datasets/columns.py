@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,15 @@ def view_member(view: int) -> str:
 
 
 POINTS_MEMBER = "points.npy"
+_DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json")
+
+
+def is_imported(recipe: Recipe) -> bool:
+    return recipe.get("shading") == "imported"
+
+
+def view_count(recipe: Recipe) -> int:
+    return len(recipe["cameras"]["intrinsics"])
 
 
 def recipe_difference(have: Recipe, want: Recipe) -> str | None:
@@ -49,11 +59,13 @@ class Column:
     def command(self) -> str:
         """The command that builds or mends this column."""
         recipe = self.recipe
-        if recipe["kind"] == "views":
-            making = f"render --config {recipe['rig']} --size {recipe['size']}"
+        if recipe["kind"] == "points":
+            making = f"sample-points --points {recipe['points']} --method {recipe['method']} --mesh-dir MESHES"
         else:
-            making = f"sample-points --points {recipe['points']} --method {recipe['method']}"
-        return f"mv3d {making} --column {self.name} --mesh-dir MESHES --out DATASET"
+            rig = f"--config {shlex.quote(recipe['rig'])} --size {recipe['size']}"
+            shading = f"--shading {recipe['shading']} --mesh-dir MESHES"
+            making = f"import-images PICTURES {rig}" if is_imported(recipe) else f"render {rig} {shading}"
+        return f"mv3d {making} --column {self.name} --out DATASET"
 
     def receipts(self, shards: Iterable[str]) -> Iterator[tuple[str, Receipt | None]]:
         """Each shard's receipt, where it has this recipe and its tar is there in full."""
@@ -74,7 +86,7 @@ def _read_column(folder: Folder) -> Column | None:
 
 def begin_column(dataset: Folder, name: str, recipe: Recipe) -> Column:
     """Make the column, or open it if it has this very recipe."""
-    if not re.fullmatch(r"\w[\w.-]*", name) or name in ("dataset.json", "catalog.csv"):
+    if not re.fullmatch(r"\w[\w.-]*", name) or name in _DATASET_FILES:
         raise UsageError(f"{name!r} cannot name a column. Use letters, digits, dots and dashes.")
     column = _read_column(dataset / name)
     if column is None:
@@ -88,7 +100,7 @@ def begin_column(dataset: Folder, name: str, recipe: Recipe) -> Column:
 
 
 def list_columns(dataset: Folder, kind: str) -> list[Column]:
-    names = [name for name in dataset.children() if name not in ("dataset.json", "catalog.csv") and name[0] != "."]
+    names = [name for name in dataset.children() if name not in _DATASET_FILES and name[0] != "."]
     return [column for name in names if (column := _read_column(dataset / name)) and column.recipe["kind"] == kind]
 
 

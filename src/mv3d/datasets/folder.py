@@ -4,14 +4,14 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from mv3d.errors import Mv3dError, UsageError
+from mv3d.errors import MachineError, UsageError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -37,6 +37,14 @@ class Folder:
     def at(location: str | Path) -> "Folder":
         text = os.fspath(location).removeprefix("file://")
         return Folder(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+
+    @staticmethod
+    def holding(location: str | Path) -> tuple["Folder", str]:
+        """A file's folder and name."""
+        whole = Folder.at(location)
+        return Folder(
+            whole.location.rpartition("/")[0] if not whole.is_local else str(Path(whole.location).parent)
+        ), whole.name
 
     def __str__(self) -> str:
         return self.location
@@ -78,6 +86,18 @@ class Folder:
             return self.read(name)
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def stamp(self, name: str) -> Stamp | None:
+        """None for what `files` would not list: a name that is missing, hidden, or no plain file."""
+        if any(map(_is_hidden, name.split("/"))):
+            return None
+        if self.is_local:
+            path = Path(self.location, name)
+            return _local_stamp(path.stat()) if os.path.isfile(path) else None  # noqa: PTH113 (takes over-long names)
+        with suppress(FileNotFoundError), self._connected() as (system, root):
+            info = system.info(f"{root}/{name}")
+            return _remote_stamp(info) if info["type"] == "file" else None
+        return None
 
     def write(self, name: str, data: bytes) -> None:
         with self.draft(name) as file:
@@ -151,7 +171,9 @@ class Folder:
         except FileNotFoundError:
             raise
         except Exception as error:
-            raise Mv3dError(f"{self}: {error}. Check the connection and your credentials, and run it again.") from error
+            raise MachineError(
+                f"{self}: {error}. Check the connection and your credentials, and run it again."
+            ) from error
 
 
 def _is_hidden(name: str) -> bool:
@@ -169,10 +191,13 @@ def _walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[tuple[s
             if entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
             elif entry.is_file() or not Path(entry.path).exists():  # a broken link is listed, and then refused
-                status = entry.stat(follow_symlinks=entry.is_file())
-                yield prefix + entry.name, Stamp(status.st_size, status.st_mtime_ns // 1000)
+                yield prefix + entry.name, _local_stamp(entry.stat(follow_symlinks=entry.is_file()))
         except FileNotFoundError:  # another process's temporary file
             continue
+
+
+def _local_stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, status.st_mtime_ns // 1000)
 
 
 def _remote_stamp(info: dict[str, Any]) -> Stamp:

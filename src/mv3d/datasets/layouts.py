@@ -1,73 +1,89 @@
-"""How a mesh's path gives its class and split."""
+"""How a file's path gives its class and split."""
 
-import unicodedata
-from collections.abc import Callable
+import re
 from typing import NamedTuple
 
-from mv3d.errors import Mv3dError
+from mv3d.datasets.catalog import canonical_path
+from mv3d.errors import UsageError
+from mv3d.settings import Axis
 
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
+_LABEL, _SPLIT = "(?P<label>[^/]+)", f"(?P<split>(?i:{'|'.join(SPLITS)}))"
+_FILE = "(?P<deeper>.+/)?[^/]+"
+_SHAPENET = r"(?P<label>\d{8})/(?P<id>[^/]+)"
 
 
 class Placement(NamedTuple):
     label: str | None
     split: str | None
-    """None where mv3d is to choose."""
+    """None where the path does not say."""
+    id: str | None
+    """What a list of labels calls the shape, where that is not its file's name."""
 
 
 class Layout(NamedTuple):
-    place: Callable[[list[str]], Placement | None]
-    """From the folders of a path; None where the path does not fit."""
-    depth: int
-    """It is recognised unasked only in paths with this many folders: deeper ones may mean anything."""
+    pattern: str
+    """Paths that fill the group `deeper` may mean anything, so they fit only where the layout is named."""
+    published: bool = False
+    """A published collection is recognised by any one path, and its other meshes are not shapes."""
+    up: Axis | None = None
 
 
-def _split(folder: str) -> str | None:
-    return _SPLITS.get(folder.lower())
-
-
-LAYOUTS: dict[str, Layout] = {
-    "class/split/file": Layout(lambda f: Placement(f[0], _split(f[1])) if len(f) > 1 and _split(f[1]) else None, 2),
-    "split/class/file": Layout(lambda f: Placement(f[1], _split(f[0])) if len(f) > 1 and _split(f[0]) else None, 2),
-    "split/file": Layout(lambda f: Placement(None, _split(f[0])) if f and _split(f[0]) else None, 1),
-    "class/file": Layout(lambda f: Placement(f[0], None) if f else None, 1),
-    "flat": Layout(lambda f: Placement(None, "all"), 0),
+LAYOUTS = {
+    "shapenet-v2": Layout(_SHAPENET + r"/models/model_normalized\.\w+", True, "y"),
+    "shapenet-v1": Layout(_SHAPENET + r"/model\.\w+", True, "y"),
+    "shrec17-normal": Layout(_SPLIT + r"_normal/(?:model_)?(?P<id>[^/]+)\.\w+", True, "y"),
+    "shrec17-perturbed": Layout(_SPLIT + r"_perturbed/(?:model_)?(?P<id>[^/]+)\.\w+", True, "y"),
+    "objaverse": Layout(r"(?:(?:[^/]+/)?glbs/\d{3}-\d{3}/[^/]+|\d{3}-\d{3}/[0-9a-f]{32})\.glb", True),
+    "class/split/file": Layout(f"{_LABEL}/{_SPLIT}/{_FILE}"),
+    "split/class/file": Layout(f"{_SPLIT}/{_LABEL}/{_FILE}"),
+    "split/file": Layout(f"{_SPLIT}/{_FILE}"),
+    "class/file": Layout(f"{_LABEL}/{_FILE}"),
+    "flat": Layout(_FILE),
 }
 
 
-def _folders(directory: str) -> list[str]:
-    return unicodedata.normalize("NFC", directory).split("/") if directory else []
+def _matches(layout: str, sources: list[str]) -> dict[str, dict[str, str | None]]:
+    pattern = re.compile(LAYOUTS[layout].pattern, re.DOTALL)
+    return {source: match.groupdict() for source in sources if (match := pattern.fullmatch(canonical_path(source)))}
 
 
-def _directory(source: str) -> str:
-    return source.rpartition("/")[0]
-
-
-def recognise(sources: list[str]) -> str:
-    """The first layout that every path fits."""
-    folders = {directory: _folders(directory) for directory in map(_directory, sources)}
+def recognise(sources: list[str], labelled: bool) -> str:
+    """The first layout that fits. With a list of labels, folders need not mean anything."""
+    published = [name for name, layout in LAYOUTS.items() if layout.published and _matches(name, sources)]
+    if len(published) > 1:
+        raise UsageError(
+            f"The folder holds {' and '.join(published)}, which must not be mixed. Give --layout one of them."
+        )
+    if published:
+        return published[0]
     misfits = {}
-    for name, layout in LAYOUTS.items():
-        wrong = {directory for directory, f in folders.items() if len(f) != layout.depth or layout.place(f) is None}
-        if not wrong:
+    for name in (name for name, layout in LAYOUTS.items() if not layout.published):
+        fitting = {source for source, groups in _matches(name, sources).items() if not groups["deeper"]}
+        misfits[name] = [source for source in sources if source not in fitting]
+        if not misfits[name]:
             return name
-        misfits[name] = [source for source in sources if _directory(source) in wrong]
+    if labelled:
+        return "flat"
     nearest = min(misfits, key=lambda name: len(misfits[name]))
     raise _misfit_error(nearest, misfits[nearest], len(sources))
 
 
-def place(layout: str, sources: list[str]) -> list[Placement]:
-    placements = {directory: LAYOUTS[layout].place(_folders(directory)) for directory in set(map(_directory, sources))}
-    misfits = [source for source in sources if placements[_directory(source)] is None]
-    if misfits:
-        raise _misfit_error(layout, misfits, len(sources))
-    return [placement for source in sources if (placement := placements[_directory(source)])]
+def place(layout: str, sources: list[str]) -> dict[str, Placement]:
+    """The sources that are shapes, and where each belongs."""
+    matches = _matches(layout, sources)
+    if len(matches) < len(sources) and not (matches and LAYOUTS[layout].published):
+        raise _misfit_error(layout, [source for source in sources if source not in matches], len(sources))
+    return {
+        source: Placement(groups.get("label"), SPLITS.get((groups.get("split") or "").lower()), groups.get("id"))
+        for source, groups in matches.items()
+    }
 
 
-def _misfit_error(layout: str, misfits: list[str], total: int) -> Mv3dError:
-    return Mv3dError(
-        f"{len(misfits):,} of {total:,} meshes do not fit the layout {layout}, such as {misfits[0]}. Move them, point "
-        f"--mesh-dir at another level, or give --layout ({', '.join(LAYOUTS)})."
+def _misfit_error(layout: str, misfits: list[str], total: int) -> UsageError:
+    return UsageError(
+        f"{len(misfits):,} of {total:,} shapes do not fit the layout {layout}, such as {misfits[0]}. Move them, name "
+        "the folder one level up or down, or give --layout or --labels."
     )

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from mv3d.datasets.catalog import FORMAT_VERSION, Shape
 from mv3d.datasets.folder import Folder
 
+SideFiles = dict[str, tuple[int, int, str] | None]
+"""The other files that a sample was made from, each with its size, time and SHA-256, or None if it was missing."""
+
 
 class Sample(NamedTuple):
     key: str
@@ -16,8 +19,10 @@ class Sample(NamedTuple):
     crc32: int
     class_id: int | None
     source_sha256: str
+    """Of the mesh file, followed by the buffers that hold its geometry."""
     file_size: int
     file_time: int
+    side_files: SideFiles
 
 
 class Failure(NamedTuple):
@@ -27,7 +32,7 @@ class Failure(NamedTuple):
     file_size: int
     file_time: int
     retry: bool = False
-    """The file could not be opened, so the cause may pass without the file changing."""
+    """The cause may pass without the file changing, so every command tries again."""
 
 
 @dataclass(frozen=True)

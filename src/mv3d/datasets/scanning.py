@@ -1,106 +1,133 @@
-"""Bringing a catalog up to date with a mesh folder. A shape keeps its split and shard for good."""
+"""Bringing a catalog up to date with a collection. A shape keeps its split and shard unless the user moves it."""
 
 import hashlib
+import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import replace
 
 from mv3d.datasets import layouts
-from mv3d.datasets.catalog import Catalog, Shape, key_of, read_catalog, write_catalog
+from mv3d.datasets.catalog import FORMAT_VERSION, Catalog, Shape, key_of, read_catalog, read_versioned, write_catalog
+from mv3d.datasets.collections import Collection
 from mv3d.datasets.folder import Folder
-from mv3d.datasets.splits import group_keys, hold_out
+from mv3d.datasets.label_files import Row, parse_labels
+from mv3d.datasets.labels import match_labels, some
+from mv3d.datasets.splits import group_keys, hold_out, name_ties
 from mv3d.errors import Mv3dError, UsageError
-from mv3d.geometry.readers import FORMATS, MAX_FILE_BYTES, format_of
-from mv3d.settings import ScanSettings
+from mv3d.geometry.readers import MAX_FILE_BYTES
+from mv3d.settings import CatalogSettings, flag
 
 TEST_SHARE = 0.2
-_UNREAD_FORMATS = {"gltf", "dae", "3mf", "step", "stp", "iges", "igs", "fbx", "3ds", "usd", "usdz", "wrl"}
+UNSPLIT = "all"
+"""The split of shapes that have neither a label nor a given split."""
 
 log = logging.getLogger(__name__)
 
 
-def update_catalog(meshes: Folder, dataset: Folder, settings: ScanSettings) -> Catalog:
-    files = meshes.files()
-    formats = {source: format_of(source) for source in files}
-    sources = sorted(source for source in files if formats[source] in FORMATS)
-    if unread := Counter(extension for extension in formats.values() if extension in _UNREAD_FORMATS):
-        counts = ", ".join(f"{count:,} .{extension}" for extension, count in unread.items())
-        log.warning("Left out, because mv3d does not read their format: %s.", counts)
-    if not sources:
-        raise UsageError(f"{meshes} is missing or holds no mesh ({', '.join(FORMATS)}). Check --mesh-dir.")
-
-    def found_in(layout: str) -> dict[str, Shape]:
-        found: dict[str, Shape] = {}
-        for source, (label, split) in zip(sources, layouts.place(layout, sources), strict=True):
-            shape = Shape(key_of(source), source, label, split or "", "", files[source])
-            if found.setdefault(shape.key, shape) is not shape:
-                raise Mv3dError(f"Two files are called {source}, with their accents encoded differently. Rename one.")
-        return found
-
+def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSettings) -> Catalog:
+    rows = None
+    if settings.labels:
+        folder, name = Folder.holding(settings.labels)
+        if (data := folder.read_if_present(name)) is None:
+            raise UsageError(f"There is no file {settings.labels}. Check --labels.")
+        rows = parse_labels(data, name)
     with dataset.lock("catalog"):
-        old = read_catalog(dataset) or Catalog(settings.layout or layouts.recognise(sources), settings.up)
+        old = read_catalog(dataset) or _new_catalog(collection, settings)
         check_dataset_settings(old, settings, dataset)
-        new = _merge(old, found_in(old.layout), meshes, settings)
+        if old.content != collection.content:
+            raise UsageError(f"{dataset} was made from {old.content}. Choose another --out.")
+        stored = read_versioned(dataset, "labels.json")
+        listed = [Row(*row) for row in stored["rows"]] if rows is None and stored else rows
+        found = _find_shapes(collection, old.layout, listed, str(settings.labels or "the dataset's labels"))
+        new = _merge(old, found, collection, settings)
+        if rows is not None:
+            dataset.write("labels.json", json.dumps({"format_version": FORMAT_VERSION, "rows": rows}).encode())
         if new != old:
             write_catalog(dataset, new)
     return new
 
 
-def check_dataset_settings(catalog: Catalog, settings: ScanSettings, dataset: Folder) -> None:
-    if settings.layout not in (None, catalog.layout):
-        raise UsageError(
-            f"{dataset} was made with --layout {catalog.layout}. Leave --layout out, or choose another --out."
-        )
-    if settings.up is not None:
-        axes = {catalog.up or FORMATS[format_of(shape.source)] for shape in catalog.shapes}
-        if axes - {settings.up}:
-            made = f"--up {catalog.up}" if catalog.up else "each format's own up axis"
-            raise UsageError(f"{dataset} was made with {made}. Leave --up out, or choose another --out.")
+def _new_catalog(collection: Collection, settings: CatalogSettings) -> Catalog:
+    layout = settings.layout or layouts.recognise(list(collection.shapes), labelled=bool(settings.labels))
+    up, rotate = getattr(settings, "up", None), getattr(settings, "rotate", None)
+    return Catalog(layout, up or layouts.LAYOUTS[layout].up, rotate or "none", collection.content)
 
 
-def _merge(old: Catalog, found: dict[str, Shape], meshes: Folder, settings: ScanSettings) -> Catalog:
+def check_dataset_settings(catalog: Catalog, settings: CatalogSettings, dataset: Folder) -> None:
+    for name in ("layout", "up", "rotate"):
+        have, want = getattr(catalog, name), getattr(settings, name, None)
+        if want not in (None, have):
+            made = f"with {flag(name)} {have}" if have else f"without {flag(name)}"
+            raise UsageError(f"{dataset} was made {made}. Leave {flag(name)} out, or choose another --out.")
+
+
+def _find_shapes(collection: Collection, layout: str, rows: list[Row] | None, file: str) -> dict[str, Shape]:
+    """By key, without shards, and with only the splits that are given."""
+    placements = layouts.place(layout, list(collection.shapes))
+    if others := [source for source in collection.shapes if source not in placements]:
+        log.warning("%d meshes are no part of %s, and are left out, such as %s.", len(others), layout, others[0])
+    listed = None if rows is None else match_labels(rows, placements, file)
+    found: dict[str, Shape] = {}
+    for source, (label, split, _) in placements.items():
+        shape = Shape(key_of(source), source, label, split or "", "", collection.shapes[source])
+        if listed is not None:
+            row = listed.get(source, Row(0, "", "", "", "", ""))
+            shape = shape._replace(label=row.label or None, split=row.split or shape.split, group=row.group or None)
+        if found.setdefault(shape.key, shape) is not shape:
+            raise Mv3dError(f"Two files are called {source}, with their accents encoded differently. Rename one.")
+    return found
+
+
+def _merge(old: Catalog, found: dict[str, Shape], collection: Collection, settings: CatalogSettings) -> Catalog:
     known = {shape.key: shape for shape in old.shapes}
     gone = [shape for shape in old.shapes if shape.key not in found]
     if gone and len(gone) == len(known):
         raise UsageError(
-            f"{meshes} holds none of the dataset's {len(known):,} meshes, such as {gone[0].source}. "
-            "Check --mesh-dir, or choose another --out."
+            f"{collection.folder} holds none of the dataset's {len(known):,} shapes, such as {gone[0].source}. "
+            "Check its name, or choose another --out."
         )
     if gone and not settings.prune:
         log.warning(
-            "%d meshes are gone, such as %s. Their shapes stay until you give --prune.", len(gone), gone[0].source
+            "The files of %d shapes are gone, such as %s. They stay until you give --prune.", len(gone), gone[0].source
         )
-    kept = [] if settings.prune else gone
-    kept += [
-        Shape(key, now.source, now.label, known[key].split, known[key].shard, now.stamp)
-        for key, now in found.items()
-        if key in known
-    ]
-    added = sorted(shape for key, shape in found.items() if key not in known)
+    kept, added = [] if settings.prune else gone, []
+    for key, now in sorted(found.items()):
+        before = known.get(key)
+        if before and (now.split == before.split if now.split else not (before.split == UNSPLIT and now.label)):
+            kept.append(now._replace(split=before.split, shard=before.shard))
+        else:
+            added.append(now if now.split or now.label else now._replace(split=UNSPLIT))
     if any(not shape.split for shape in added):
-        added = _with_splits(added, kept, meshes)
+        added = _with_splits(added, kept, collection)
     shapes = kept + _with_shards(added, old, settings.shard_size)
-    classes = sorted({shape.label for shape in added if shape.label} - set(old.classes))
+    if any(shape.group for shape in shapes):
+        sides = Counter(group for group, _ in {(shape.group, shape.split) for shape in shapes if shape.group})
+        if straddling := sorted(group for group, count in sides.items() if count > 1):
+            log.warning("Splits that were given, or made earlier, divide the groups %s.", some(straddling))
+    classes = sorted({shape.label for shape in shapes if shape.label} - set(old.classes))
     return replace(old, classes=(*old.classes, *classes), shapes=tuple(sorted(shapes, key=lambda s: (s.shard, s.key))))
 
 
-def _with_splits(added: list[Shape], kept: list[Shape], meshes: Folder) -> list[Shape]:
-    """Identical files, and one stem in several formats, stay on one side."""
-    shapes = kept + added
-    sizes = Counter(shape.stamp.size for shape in shapes)
+def _with_splits(added: list[Shape], kept: list[Shape], collection: Collection) -> list[Shape]:
+    """Identical files, one stem in several formats, and the members of a group stay on one side."""
+    shapes = [shape for shape in kept + added if shape.split != UNSPLIT]
+    ties, sizes = name_ties(shapes), Counter(shape.stamp.size for shape in shapes)
     suspect = {
         shape.stamp.size for shape in added if sizes[shape.stamp.size] > 1 and shape.stamp.size <= MAX_FILE_BYTES
     }
-    ties: dict[str, list[Hashable]] = {}
     for shape in shapes:
-        ties[shape.key] = [shape.source.rpartition(".")[0]]
-        if shape.stamp.size in suspect and (data := meshes.read_if_present(shape.source)):
+        if shape.stamp.size in suspect and (data := collection.read(shape.source)):
             ties[shape.key].append(hashlib.sha256(data).digest())
-    labels, settled = {shape.key: shape.label for shape in shapes}, {shape.key: shape.split == "test" for shape in kept}
-    test = hold_out(group_keys(ties), labels, TEST_SHARE, settled)
-    return [shape._replace(split="test" if shape.key in test else "train") for shape in added]
+    groups, splits = group_keys(ties), {shape.key: shape.split for shape in shapes if shape.split}
+    labels = {shape.key: shape.label for shape in shapes}
+    test = hold_out(groups, labels, TEST_SHARE, {key: split == "test" for key, split in splits.items()})
+    for group in groups:
+        side = next((splits[key] for key in group if key in splits), "test" if group[0] in test else "train")
+        splits.update({key: side for key in group if key not in splits})
+    if small := {str(shape.label) for shape in added if not shape.split} - {labels[key] for key in test}:
+        log.warning("These classes are too small to split, and have no test shape: %s.", some(sorted(small)))
+    return [shape._replace(split=shape.split or splits[shape.key]) for shape in added]
 
 
 def _with_shards(added: list[Shape], old: Catalog, shard_size: int) -> list[Shape]:

@@ -1,6 +1,7 @@
 """Writing a shard. Its bytes depend on its samples alone: no member has a time or an owner."""
 
 import hashlib
+import io
 import tarfile
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from zlib import crc32
 
 from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
-from mv3d.datasets.receipts import Failure, Receipt, Sample, write_receipt
+from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, write_receipt
 
 
 class Packed(NamedTuple):
@@ -17,6 +18,7 @@ class Packed(NamedTuple):
     shape: Shape
     class_id: int | None
     source_sha256: str
+    side_files: SideFiles
     members: bytes
 
 
@@ -37,9 +39,18 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
             if isinstance(entry, Failure):
                 failures.append(entry)
                 continue
-            shape, class_id, source_sha256, members = entry
+            shape, class_id, source_sha256, side_files, members = entry
             samples.append(
-                Sample(shape.key, tar.tell(), len(members), crc32(members), class_id, source_sha256, *shape.stamp)
+                Sample(
+                    shape.key,
+                    tar.tell(),
+                    len(members),
+                    crc32(members),
+                    class_id,
+                    source_sha256,
+                    *shape.stamp,
+                    side_files,
+                )
             )
             tar.write(members)
             checksum.update(members)
@@ -55,3 +66,16 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
 
 def read_members(column: Column, shard: str, sample: Sample) -> bytes:
     return column.folder.read(f"{shard}.tar", sample.offset, sample.length)
+
+
+def unpack(packed: bytes | memoryview) -> dict[str, bytes]:
+    """One shape's members, by suffix."""
+    with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as tar:
+        return {member.name.partition(".")[2]: bytes(packed[member.offset_data :][: member.size]) for member in tar}
+
+
+def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:
+    checksum, block = hashlib.sha256(), 1 << 24
+    for start in range(0, receipt.tar_size, block):
+        checksum.update(column.folder.read(f"{shard}.tar", start, block))
+    return checksum.hexdigest() == receipt.tar_sha256

@@ -1,13 +1,9 @@
-"""Camera rigs. The world is z-up; cameras follow OpenCV (x right, y down, z forward)."""
+"""Cameras. The world is z-up; cameras follow OpenCV (x right, y down, z forward)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-
-from mv3d.errors import UsageError
 
 DISTANCE = 3.0
 """From each camera to the origin, in radii of the unit sphere."""
@@ -42,26 +38,11 @@ def camera_positions(world_to_camera: NDArray[np.float64]) -> NDArray[np.float64
     return -np.einsum("vji,vj->vi", world_to_camera[:, :3, :3], world_to_camera[:, :3, 3])
 
 
-def circle() -> NDArray[np.float64]:
-    """12 directions at 30° elevation, clockwise from +x as seen from above."""
-    azimuth, elevation = np.radians(-30.0 * np.arange(12)), np.radians(30.0)
-    return np.stack([np.cos(azimuth), np.sin(azimuth), np.full(12, np.tan(elevation))], axis=1)
-
-
-def dodecahedron() -> NDArray[np.float64]:
-    """The 20 vertices. Trained weights depend on their order."""
-    phi = (1 + 5**0.5) / 2
-    groups = [(1, 1, 1), (0, 1 / phi, phi), (phi, 0, 1 / phi), (1 / phi, phi, 0)]
-    return np.array([vertex for group in groups for vertex in product(*[(x, -x) if x else (0,) for x in group])])
-
-
-RIGS: dict[str, Callable[[], NDArray[np.float64]]] = {"circle": circle, "dodecahedron": dodecahedron}
-
-
 def look_at_origin(directions: NDArray[np.float64], size: int) -> Cameras:
     """Cameras along (V, 3) directions, with z upward in the image and the unit sphere just fitting the frame."""
     forward = -directions / np.linalg.norm(directions, axis=1, keepdims=True)
     right = np.cross(forward, [0.0, 0.0, 1.0])
+    right[np.linalg.norm(right, axis=1) < 1e-9] = [0, 1, 0]  # straight above or below, as if come from +x
     right /= np.linalg.norm(right, axis=1, keepdims=True)
     world_to_camera = np.tile(np.eye(4), (len(directions), 1, 1))
     world_to_camera[:, :3, :3] = np.stack([right, np.cross(forward, right), forward], axis=1)
@@ -70,9 +51,3 @@ def look_at_origin(directions: NDArray[np.float64], size: int) -> Cameras:
     intrinsics = np.tile([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]], (len(directions), 1, 1))
     # Sines differ in their last bit between maths libraries, and cameras are part of a column's fingerprint.
     return Cameras(world_to_camera.round(10) + 0.0, intrinsics.round(10), size)
-
-
-def rig_cameras(rig: str, size: int) -> Cameras:
-    if rig not in RIGS:
-        raise UsageError(f"There is no rig called {rig!r}. Choose from: {', '.join(RIGS)}.")
-    return look_at_origin(RIGS[rig](), size)

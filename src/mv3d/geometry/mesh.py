@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
+from mv3d.geometry.paint import Paint
+from mv3d.settings import Axis
 
 MAX_FACES = 20_000_000
 
@@ -16,6 +18,11 @@ class Mesh:
 
     vertices: NDArray[np.float64]
     faces: NDArray[np.int64]
+    paint: Paint | None = None
+    up: Axis = "z"
+    """The up axis that the file or its format states."""
+    tolerance: dict[str, float] | None = None
+    """How finely curved surfaces were cut into triangles, where mv3d did that."""
 
 
 def check_face_count(count: int) -> None:
@@ -34,10 +41,10 @@ def check_geometry(vertices: NDArray[np.float64], indices: NDArray[np.int64]) ->
         raise MeshError("a coordinate is not a finite number. Export it again.")
 
 
-def checked_mesh(vertices: NDArray[np.floating], faces: NDArray[np.integer]) -> Mesh:
+def checked_mesh(vertices: NDArray[np.floating], faces: NDArray[np.integer], paint: Paint | None = None) -> Mesh:
     """A mesh from triangles of any numeric type, or a MeshError that says what is wrong with them."""
     check_face_count(len(faces))
-    mesh = Mesh(np.require(vertices, np.float64, ["C", "W", "E"]), np.require(faces, np.int64, ["C", "W", "E"]))
+    mesh = Mesh(np.require(vertices, np.float64, ["C", "W", "E"]), np.require(faces, np.int64, ["C", "W", "E"]), paint)
     check_geometry(mesh.vertices, mesh.faces)
     return mesh
 

@@ -1,5 +1,6 @@
 """The one normalisation that views and points share."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,10 @@ from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
+from mv3d.geometry.paint import Paint
+from mv3d.geometry.rotations import random_rotation
 from mv3d.jit import kernel, step
-from mv3d.settings import Axis
+from mv3d.settings import Axis, Rotation
 
 _TO_Z_UP = {
     "x": np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]]),
@@ -27,21 +30,32 @@ class Surface:
     """(4, 4): takes the file's coordinates to those of `triangles`."""
     extents: NDArray[np.float64]
     """(3,): the bounding box's sides, along the file's axes and in its units."""
+    paint: Paint | None
+    """With paint, doubled faces are kept: each side may have a colour of its own."""
 
 
-def normalise(mesh: Mesh, up: Axis = "z") -> Surface:
-    """Work in float64 until the shape is at the origin: CAD parts sit far from it."""
+def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> Surface:
+    """Without `up`, the mesh's own axis is used. A random pose is seeded by the shape, never by its name."""
+    turn = _TO_Z_UP[up or mesh.up]
     centre, extents, radius = _bounds(mesh.vertices, mesh.faces)
     if not np.isfinite(radius):
         raise MeshError("its coordinates are too large to measure. Scale it down.")
-    turn = _TO_Z_UP[up] / (radius or 1.0)
-    triangles = _distinct_triangles(_transform(mesh.vertices, centre, turn), mesh.faces)
+    # Everything is float64 until the shape is at the origin: CAD parts sit far from it.
+    vertices = _transform(mesh.vertices, centre, turn / (radius or 1.0))
+    triangles = _distinct_triangles(vertices, mesh.faces)
     if len(triangles) == 0:
         raise MeshError("none of its faces has any area. Export it as a surface mesh.")
+    if rotate != "none":
+        # The box is taken after the turn: its centre would otherwise give the original axes away.
+        turn = random_rotation(zlib.crc32(triangles.data), upright=rotate == "upright") @ turn
+        shift, _, radius = _bounds((mesh.vertices - centre) @ turn.T, mesh.faces)
+        centre = centre + shift @ turn
+        vertices = _transform(mesh.vertices, centre, turn / radius)
+        triangles = _distinct_triangles(vertices, mesh.faces)
     file_to_world = np.eye(4)
-    file_to_world[:3, :3] = turn
-    file_to_world[:3, 3] = -turn @ centre
-    return Surface(triangles, file_to_world, extents)
+    file_to_world[:3, :3] = turn / radius
+    file_to_world[:3, 3] = -turn @ centre / radius
+    return Surface(vertices[mesh.faces] if mesh.paint else triangles, file_to_world, extents, mesh.paint)
 
 
 @kernel

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.geometry.cameras import Cameras
+from mv3d.geometry.paint import Paint
 
 
 class Renderer(Protocol):
     description: str
     """The backend and what it runs on, for people."""
 
-    def render(self, triangles: NDArray[np.float32]) -> NDArray[np.uint8]:
-        """(F, 3, 3) triangles inside the unit sphere -> (V, size, size) gray pictures."""
+    def render(self, triangles: NDArray[np.float32], paint: Paint | None = None) -> NDArray[np.uint8]:
+        """(F, 3, 3) triangles inside the unit sphere -> (V, size, size) gray or (V, size, size, 4) RGBA pictures."""
 
     def close(self) -> None: ...
 
@@ -29,7 +30,7 @@ def choose_backend(wanted: str, begun_with: str | None = None) -> str:
     return "egl" if can_render(allow_software=begun_with == "egl") else "cpu"
 
 
-def open_renderer(backend: str, cameras: Cameras, worker: int = 0) -> Renderer:
+def open_renderer(backend: str, cameras: Cameras, worker: int = 0, shading: str = "gray") -> Renderer:
     """Workers with different numbers are spread over the GPUs."""
     if backend == "cpu":
         from mv3d.render.cpu import CpuRenderer
@@ -39,5 +40,9 @@ def open_renderer(backend: str, cameras: Cameras, worker: int = 0) -> Renderer:
 
     context = Context(worker)  # before OpenGL.GL is imported, so that a missing library is explained
     from mv3d.render.egl import EglRenderer
+    from mv3d.render.egl_colour import EglColourRenderer
+    from mv3d.render.pbr import PbrRenderer
 
-    return EglRenderer(context, cameras)
+    if shading == "pbr":
+        return PbrRenderer(context, cameras)
+    return (EglRenderer if shading == "gray" else EglColourRenderer)(context, cameras)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.geometry.cameras import Cameras
+from mv3d.geometry.paint import Paint
 from mv3d.jit import kernel, step
 from mv3d.lanes import LANES, add_ints, ceil, lane_numbers, load, maximum, minimum, store, to_ints, where
 from mv3d.render.look import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
@@ -48,7 +49,7 @@ class CpuRenderer:
         self._size = cameras.size
         self._samples = np.zeros((SUPERSAMPLING * cameras.size) ** 2 + LANES, np.int32)
 
-    def render(self, triangles: NDArray[np.float32]) -> NDArray[np.uint8]:
+    def render(self, triangles: NDArray[np.float32], paint: Paint | None = None) -> NDArray[np.uint8]:
         images = np.zeros((len(self._views), self._size, self._size), np.uint8)
         _draw(_face_blocks(np.ascontiguousarray(triangles, f32)), self._views, self._samples, images)
         return images

@@ -22,6 +22,8 @@ class Device:
     nvidia: bool = False
     cuda_index: int | None = None
     """The number that CUDA gives this GPU in this process, or None where CUDA does not see it."""
+    index: int = 0
+    """The number that EGL gives it."""
 
 
 def usable_devices(devices: list[Device], cuda_gpus: int, cuda_visible: str | None) -> list[Device]:
@@ -63,18 +65,18 @@ def _extension(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *arguments)(address)
 
 
-def _list_devices() -> list[Device]:
+def list_devices() -> list[Device]:
     pointer, integer, boolean = ctypes.c_void_p, ctypes.c_int32, ctypes.c_uint32
     handles, count = (pointer * 64)(), integer()
     _extension("eglQueryDevicesEXT", boolean, integer, pointer, pointer)(len(handles), handles, ctypes.byref(count))
-    devices = []
+    devices: list[Device] = []
     for handle in handles[: count.value]:
         names = _extension("eglQueryDeviceStringEXT", ctypes.c_char_p, pointer, integer)(handle, _egl().EGL_EXTENSIONS)
         nvidia, index = b"EGL_NV_device_cuda" in (names or b""), ctypes.c_ssize_t(-1)
         query = _extension("eglQueryDeviceAttribEXT", boolean, pointer, integer, pointer)
         visible = nvidia and query(handle, _CUDA_DEVICE, ctypes.byref(index)) and index.value >= 0
         software = b"EGL_MESA_device_software" in (names or b"")
-        devices.append(Device(handle, software, nvidia, index.value if visible else None))
+        devices.append(Device(handle, software, nvidia, index.value if visible else None, len(devices)))
     _egl().eglGetError()
     return devices
 
@@ -89,18 +91,18 @@ def _cuda_gpu_count() -> int:
 
 
 @cache
-def _devices() -> list[Device]:
-    return usable_devices(_list_devices(), _cuda_gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+def job_devices() -> list[Device]:
+    return usable_devices(list_devices(), _cuda_gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 class Context:
     """An OpenGL 3.3 context with no window and no surface."""
 
     def __init__(self, worker: int = 0) -> None:
-        egl, devices = _egl(), _devices()
+        egl, devices = _egl(), job_devices()
         from OpenGL import GL, error
 
-        device = devices[worker % len(devices)]
+        self.device = device = devices[worker % len(devices)]
         get_display = _extension("eglGetPlatformDisplayEXT", egl.EGLDisplay, ctypes.c_uint, *[ctypes.c_void_p] * 2)
         try:
             self._display = get_display(_PLATFORM_DEVICE, device.handle, None)
@@ -113,6 +115,7 @@ class Context:
             self._context = egl.eglCreateContext(self._display, config, egl.EGL_NO_CONTEXT, version)
             self.make_current()
             self.name: str = GL.glGetString(GL.GL_RENDERER).decode()
+            self.driver: str = GL.glGetString(GL.GL_VERSION).decode()
         except error.Error as failure:
             raise Mv3dError(
                 f"EGL lists a device but cannot open it ({getattr(failure, 'err', failure)}). Check the driver and "
@@ -120,14 +123,18 @@ class Context:
             ) from failure
         self.software = bool(_SOFTWARE_RENDERERS.search(self.name))
 
+    def __str__(self) -> str:
+        return self.name + (", in software" if self.software else "")
+
     def make_current(self) -> None:
         egl = _egl()
         egl.eglMakeCurrent(self._display, egl.EGL_NO_SURFACE, egl.EGL_NO_SURFACE, self._context)
 
     def close(self) -> None:
         egl = _egl()
-        egl.eglMakeCurrent(self._display, egl.EGL_NO_SURFACE, egl.EGL_NO_SURFACE, egl.EGL_NO_CONTEXT)
-        egl.eglDestroyContext(self._display, self._context)
+        with suppress(egl.EGLError):  # closing a pyrender renderer ends every context on its device
+            egl.eglMakeCurrent(self._display, egl.EGL_NO_SURFACE, egl.EGL_NO_SURFACE, egl.EGL_NO_CONTEXT)
+            egl.eglDestroyContext(self._display, self._context)
 
 
 def _attributes(*values: int) -> Any:
@@ -136,7 +143,7 @@ def _attributes(*values: int) -> Any:
 
 def can_render(allow_software: bool) -> bool:
     try:
-        if _devices()[0].software and not allow_software:
+        if job_devices()[0].software and not allow_software:
             return False
         context = Context()
     except Mv3dError:

@@ -21,3 +21,12 @@ def depth_range(cameras: Cameras) -> tuple[float, float]:
     """Depths between which every camera sees the unit sphere, with a margin for rounding."""
     depths = cameras.world_to_camera[:, 2, 3]
     return float(depths.min() - 1.05), float(depths.max() + 1.05)
+
+
+def straight_alpha(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Averaging samples darkens an edge pixel's colour by its coverage. PNG keeps the two apart."""
+    edge = (images[..., 3] > 0) & (images[..., 3] < 255)
+    pixels = images[edge]
+    pixels[:, :3] = (pixels[:, :3] * (255 / pixels[:, 3:])).round().clip(0, 255)
+    images[edge] = pixels
+    return images

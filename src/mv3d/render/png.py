@@ -1,4 +1,4 @@
-"""Gray PNG files, compressed with zlib-ng in a third of the time that libpng takes at its fastest.
+"""Gray and RGBA PNG files, compressed with zlib-ng in a third of the time that libpng takes at its fastest.
 
 ISA-L is a little faster still, but now and then gives other bytes for the same picture.
 """
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 
 def encode_png(image: NDArray[np.uint8]) -> bytes:
-    height, width = image.shape
-    rows = np.zeros((height, 1 + width), np.uint8)  # each row starts with its filter: none
-    rows[:, 1:] = image
-    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    height, width = image.shape[:2]
+    rows = np.zeros((height, 1 + image[0].size), np.uint8)  # each row starts with its filter: none
+    rows[:, 1:] = image.reshape(height, -1)
+    header = struct.pack(">IIBBBBB", width, height, 8, 0 if image.ndim == 2 else 6, 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + zlibng_encode(rows.tobytes(), level=1), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", crc32(chunk)) for chunk in chunks

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from mv3d.jit import kernel, step
 from mv3d.lanes import LANES, lane_numbers, load, maximum, minimum, store, where
+from mv3d.sample.poisson import poisson_points
 
 MIN_CANDIDATES = 10_000
 CANDIDATES_PER_POINT = 8
@@ -18,7 +19,10 @@ def sample_surface(triangles: NDArray[np.float32], count: int, method: str = "fp
     random = np.random.default_rng(zlib.crc32(triangles.data))
     if method == "uniform":
         return _by_area(triangles, random.random((count, 3)))[random.permutation(count)]
-    candidates = _by_area(triangles, random.random((max(MIN_CANDIDATES, CANDIDATES_PER_POINT * count), 3)))
+    if method == "poisson":
+        candidates = poisson_points(triangles, count, int(random.integers(2**31)))
+    else:
+        candidates = _by_area(triangles, random.random((max(MIN_CANDIDATES, CANDIDATES_PER_POINT * count), 3)))
     return candidates[farthest_order(candidates, count, random.integers(len(candidates)))]
 
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from webdataset.filters import shuffle
 
-from mv3d.datasets.columns import POINTS_MEMBER, Column, view_member
+from mv3d.datasets.columns import POINTS_MEMBER, Column, view_count, view_member
+from mv3d.datasets.index import Entry
 from mv3d.errors import Mv3dError
-from mv3d.stream.index import Entry
 from mv3d.stream.plan import plan_epoch
 from mv3d.stream.reading import read_samples
 
@@ -26,7 +26,7 @@ SHUFFLE_SHAPES = 1000
 
 class Batch(NamedTuple):
     inputs: dict[str, Tensor]
-    """views: (B, V, 1, H, W) uint8; points: (B, N, 3) float32."""
+    """views: (B, V, 1 or 4, H, W) uint8; points: (B, N, 3) float32."""
     labels: Tensor
 
 
@@ -64,7 +64,7 @@ class Epoch(IterableDataset[Batch | Exception]):
             yield error  # raised here, it would reach the user wrapped in the worker's traceback
 
     def _rig_size(self) -> int:
-        return len(self.columns["views"].recipe["cameras"]["intrinsics"]) if "views" in self.columns else 0
+        return view_count(self.columns["views"].recipe) if "views" in self.columns else 0
 
     def _view_count(self) -> int:
         return min(self._rig_size(), self.views_per_shape or self._rig_size())
@@ -87,7 +87,7 @@ def _decode(rows: list[_Row]) -> Batch:
         for row, pictures in zip(rows, views, strict=True):
             for png, picture in zip(row.views, pictures, strict=True):
                 imagecodecs.png_decode(png, out=picture)
-        inputs["views"] = torch.from_numpy(views)[:, :, None]
+        inputs["views"] = torch.from_numpy(views.reshape(*views.shape[:4], -1)).movedim(-1, 2)
     clouds = [np.load(io.BytesIO(row.points), allow_pickle=False) for row in rows if row.points]
     if clouds:
         inputs["points"] = torch.from_numpy(np.stack(clouds))

@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from mv3d.stream.index import Entry
+from mv3d.datasets.index import Entry
 
 
 def plan_epoch(entries: list[Entry], batch_size: int, readers: int, seed: tuple[int, ...] | None) -> list[list[Entry]]:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+DARKEST = 0.2
+"""Colour views go onto black with their colours lifted to this, so that a black object keeps its outline."""
 ZOOM = (0.85, 1.2)
 SHIFT = 0.06
 STRETCH = (0.85, 1.15)
@@ -15,6 +17,8 @@ def model_inputs(stored: dict[str, Tensor], image_size: int | None, point_count:
     inputs = {}
     if "views" in stored:
         images = stored["views"].flatten(0, 1).float()
+        if images.shape[1] == 4:
+            images = (255 * DARKEST + (1 - DARKEST) * images[:, :3]) * (images[:, 3:] / 255)
         if image_size != images.shape[-1]:
             images = functional.interpolate(images, size=image_size, mode="bilinear", antialias=True)
         inputs["views"] = images.unflatten(0, stored["views"].shape[:2]) / 255

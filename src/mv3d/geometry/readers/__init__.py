@@ -1,30 +1,46 @@
 """File bytes to a Mesh, or a MeshError with the cause. A reader is imported when its format is first met."""
 
-import os
+from dataclasses import replace
 from importlib import import_module
+
+import numpy as np
 
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
-from mv3d.settings import Axis
+from mv3d.geometry.paint import paint_of
+from mv3d.geometry.readers.reading import Reading
 
 MAX_FILE_BYTES = 2 * 1000**3
 
-FORMATS: dict[str, Axis] = {"off": "z", "obj": "z", "stl": "z", "ply": "z", "glb": "y"}
-"""The module that reads each extension, and the axis that is up in such files unless the user names another."""
+FORMATS = {
+    "off": "off",
+    "obj": "obj",
+    "stl": "stl",
+    "ply": "ply",
+    "glb": "gltf",
+    "gltf": "gltf",
+    "dae": "dae",
+    "3mf": "three_mf",
+    "step": "step",
+    "stp": "step",
+}
+"""The module that reads each extension."""
 
 
 def format_of(name: str) -> str:
-    return os.path.splitext(name)[1][1:].lower()  # noqa: PTH122 (a scan calls this for every file)
+    _, dot, extension = name.rpartition(".")
+    return extension.lower() if dot else ""
 
 
 def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise MeshError(f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Simplify it.")
+        raise MeshError(f"it holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Simplify it.")
 
 
-def read_mesh(data: bytes, name: str) -> Mesh:
+def read_mesh(data: bytes, name: str, reading: Reading | None = None) -> Mesh:
     """Read `data` in the format that `name`'s extension gives."""
-    if format_of(name) not in FORMATS:
+    extension, reading = format_of(name), reading or Reading()
+    if extension not in FORMATS:
         raise MeshError(f"its extension is none of {', '.join(FORMATS)}. Convert it.")
     if not data:
         raise MeshError("the file is empty. Copy it again.")
@@ -32,4 +48,11 @@ def read_mesh(data: bytes, name: str) -> Mesh:
         raise MeshError("it is a Git LFS pointer, not the mesh. Run `git lfs pull`.")
     if data[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise MeshError("it is a web page, not a mesh. Download it again.")
-    return import_module(f"{__name__}.{format_of(name)}").read(data)
+    reader = import_module(f"{__name__}.{FORMATS[extension]}")
+    try:
+        with np.errstate(all="ignore"):  # what overflows is refused as not finite
+            mesh = reader.read(data, reading)
+    except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, OverflowError, RecursionError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise MeshError(f"it is cut short or not valid {extension.upper()} ({cause}). Export it again.") from error
+    return replace(mesh, paint=paint_of(mesh.faces.size)) if reading.painted and not mesh.paint else mesh

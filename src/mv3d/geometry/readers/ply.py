@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
-from mv3d.geometry.mesh import Mesh, check_face_count, cut_short
+from mv3d.geometry.mesh import Mesh, check_face_count, check_geometry, cut_short
+from mv3d.geometry.paint import PLAIN, Material, Paint, paint_of, top_left_uv, unit_colours
 from mv3d.geometry.polygons import polygon_mesh
+from mv3d.geometry.readers.reading import Reading, decode_texture
 from mv3d.geometry.readers.text import read_numbers, terminated
 from mv3d.jit import kernel
 
@@ -34,18 +36,21 @@ class _Element:
     properties: dict[str, _Property] = field(default_factory=dict)
 
 
-def read(data: bytes) -> Mesh:
+def read(data: bytes, reading: Reading) -> Mesh:
     if not re.match(rb"(?i)(\xef\xbb\xbf)?\s*ply\s", data):
         raise MeshError("it does not start with 'ply'. Export it again.")
     end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\r|\n)", data)
     if end is None:
         raise MeshError("the file ends before 'end_header'. Copy it again.")
-    is_text, elements = _parse_header(data[: end.start()].decode(errors="replace"))
+    header = data[: end.start()].decode(errors="replace")
+    is_text, elements = _parse_header(header)
     # Text is read as if every value were stored as one float64, so that one walk serves both encodings.
     body = read_numbers(terminated(data[end.end() :])[1], 0) if is_text else np.frombuffer(data, np.uint8)[end.end() :]
 
     vertices, sizes, indices = np.empty((0, 3)), np.empty(0, np.int64), np.empty(0, np.int64)
+    bodies = {}
     for element in elements:
+        bodies[element.name] = body, element
         if element.name == "vertex":
             vertices, used = _read_vertices(body, element)
         elif element.name == "face":
@@ -58,7 +63,32 @@ def read(data: bytes) -> Mesh:
         body = body[used:]
     if is_text and np.isfinite(body).any():
         raise MeshError("it holds more numbers than its header promises. Export it again.")
-    return polygon_mesh(vertices, sizes, indices)
+    if not reading.painted:
+        return polygon_mesh(vertices, sizes, indices)
+    check_geometry(vertices, indices)
+    name = re.search(r"(?i)comment\s+TextureFile\s+([^\r\n]+)", header)
+    texture = decode_texture(reading.look_file(name[1].strip())) if name else None
+    return polygon_mesh(vertices, sizes, indices, _paint(bodies, sizes, indices, texture))
+
+
+def _paint(
+    bodies: dict[str, tuple[NDArray, _Element]], sizes: NDArray, indices: NDArray, texture: NDArray | None
+) -> Paint:
+    def columns(element: str, *spellings: str) -> NDArray | None:
+        for names in map(str.split, spellings):
+            if set(names) <= bodies[element][1].properties.keys():
+                return np.stack([_read_property(*bodies[element], name)[1] for name in names], axis=1)
+        return None
+
+    if texture is not None:
+        if (uv := columns("face", "texcoord")) is not None and len(uv) == 2 * len(indices):
+            return paint_of(len(indices), 1.0, top_left_uv(uv.reshape(-1, 2)), materials=[Material(texture)])
+        if (uv := columns("vertex", "s t", "u v", "texture_u texture_v")) is not None:
+            return paint_of(len(indices), 1.0, top_left_uv(uv)[indices], materials=[Material(texture)])
+    for element, rows in (("vertex", indices), ("face", np.arange(len(sizes)).repeat(sizes))):
+        if (colours := columns(element, "red green blue", "diffuse_red diffuse_green diffuse_blue")) is not None:
+            return paint_of(len(indices), unit_colours(colours)[rows])
+    return paint_of(len(indices), PLAIN)
 
 
 def _parse_header(header: str) -> tuple[bool, list[_Element]]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_face_count, cut_short, soup_mesh
+from mv3d.geometry.readers.reading import Reading
 from mv3d.geometry.readers.text import read_stl_rows, row_error, terminated
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 
 
-def read(data: bytes) -> Mesh:
+def read(data: bytes, reading: Reading) -> Mesh:
     # Binary files may start with "solid" too, but text never holds a zero byte, and facets are full of them.
     if b"\0" not in data[:1024] and re.match(rb"(?i)(\xef\xbb\xbf)?\s*solid", data):
         return _read_text(data)

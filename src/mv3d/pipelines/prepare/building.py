@@ -3,60 +3,18 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 from zlib import crc32
 
 from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
-from mv3d.datasets.receipts import Failure, Receipt, Sample
+from mv3d.datasets.receipts import Failure
 from mv3d.datasets.shards import Packed, read_members, write_shard
 from mv3d.pipelines.prepare.pool import Pool
-from mv3d.pipelines.prepare.worker import Job, Outcome, Task
+from mv3d.pipelines.prepare.survey import ShardPlan, Tally
+from mv3d.pipelines.prepare.worker import Job, Outcome
 
 log = logging.getLogger(__name__)
-
-
-class Tally(NamedTuple):
-    written: int
-    skipped: int
-    failures: list[Failure]
-
-
-@dataclass(frozen=True)
-class ShardPlan:
-    name: str
-    shapes: list[Shape]
-    class_ids: list[int | None]
-    samples: dict[str, Sample] = field(default_factory=dict)
-    """Samples of the present tar whose class is still right."""
-    failures: dict[str, Failure] = field(default_factory=dict)
-    """Failures that still stand."""
-
-    def is_settled(self, shape: Shape) -> bool:
-        entry = self.samples.get(shape.key) or self.failures.get(shape.key)
-        return entry is not None and (entry.file_size, entry.file_time) == shape.stamp
-
-    def tasks(self) -> Iterator[Task]:
-        for shape, class_id in zip(self.shapes, self.class_ids, strict=True):
-            if not self.is_settled(shape):
-                sample = self.samples.get(shape.key)
-                yield Task(shape, class_id, sample.source_sha256 if sample else None)
-
-    @property
-    def task_count(self) -> int:
-        return sum(not self.is_settled(shape) for shape in self.shapes)
-
-
-def plan_shard(
-    name: str, shapes: list[Shape], class_ids: list[int | None], old: Receipt | None, retry: bool
-) -> ShardPlan:
-    if old is None:
-        return ShardPlan(name, shapes, class_ids)
-    classes = {shape.key: class_id for shape, class_id in zip(shapes, class_ids, strict=True)}
-    samples = {sample.key: sample for sample in old.samples if classes.get(sample.key, -1) == sample.class_id}
-    failures = {failure.key: failure for failure in old.failures if not (retry or failure.retry)}
-    return ShardPlan(name, shapes, class_ids, samples, failures)
 
 
 def _without_lost_samples(column: Column, plan: ShardPlan) -> ShardPlan:
@@ -82,7 +40,9 @@ def _build_shard(
         if shape.key in plan.failures:
             return plan.failures[shape.key]
         sample = plan.samples[shape.key]
-        return Packed(shape, sample.class_id, sample.source_sha256, read_members(column, plan.name, sample))
+        return Packed(
+            shape, sample.class_id, sample.source_sha256, sample.side_files, read_members(column, plan.name, sample)
+        )
 
     receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes))
     return Tally(written, len(receipt.samples) - written, receipt.failures)

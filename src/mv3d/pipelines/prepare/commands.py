@@ -1,21 +1,28 @@
-"""scan, render and sample-points."""
+"""scan, render, sample-points and import-images."""
 
 import logging
 import re
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from mv3d.datasets.catalog import Catalog, open_catalog
-from mv3d.datasets.columns import Column, Recipe, begin_column
-from mv3d.datasets.folder import TEMPORARY, Folder
+from mv3d.datasets.catalog import Catalog, canonical_path, open_catalog, read_catalog
+from mv3d.datasets.collections import Collection, Views, mesh_collection, picture_collection
+from mv3d.datasets.columns import Recipe, begin_column, view_count
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.labels import some
 from mv3d.datasets.scanning import check_dataset_settings, update_catalog
 from mv3d.errors import UsageError
-from mv3d.pipelines.prepare.building import ShardPlan, Tally, build_here, plan_shard
+from mv3d.geometry.rigs import rig_name
+from mv3d.pipelines.prepare.building import build_here
+from mv3d.pipelines.prepare.cluster import build_on_ray
 from mv3d.pipelines.prepare.pool import allowed_cores
-from mv3d.pipelines.prepare.recipes import point_recipe, view_recipe
+from mv3d.pipelines.prepare.recipes import backend_for, point_recipe, rig_recipe, view_recipe
+from mv3d.pipelines.prepare.survey import survey, sweep
 from mv3d.pipelines.prepare.worker import Job
 from mv3d.reports.progress import progress
-from mv3d.settings import ColumnSettings, RenderSettings, SampleSettings, ScanSettings
+from mv3d.settings import CatalogSettings, ColumnSettings, ImportSettings, RenderSettings, SampleSettings, ScanSettings
 
 log = logging.getLogger(__name__)
 
@@ -48,53 +55,66 @@ class ColumnResult:
 
 def scan(settings: ScanSettings) -> ScanResult:
     """Make or update a dataset's catalog."""
-    meshes, dataset = _folders(settings)
-    catalog = update_catalog(meshes, dataset, settings)
+    collection = mesh_collection(Folder.at(settings.mesh_dir))
+    dataset = _dataset(settings, collection)
+    catalog = update_catalog(collection, dataset, settings)
     return ScanResult(str(dataset), catalog.layout, catalog.classes, catalog.splits, len(catalog.shards))
 
 
 def render_views(settings: RenderSettings) -> ColumnResult:
     """Scan, then render the shapes that the column lacks."""
-    name = settings.column or f"views-{settings.config}-{settings.size}"
-    return _fill_column(settings, name, view_recipe(settings), settings.backend)
+    recipe, backend = view_recipe(settings), backend_for(settings)
+    return _fill_column(settings, mesh_collection(Folder.at(settings.mesh_dir)), recipe, backend)
 
 
 def sample_points(settings: SampleSettings) -> ColumnResult:
     """Scan, then sample the shapes that the column lacks."""
-    return _fill_column(settings, settings.column or f"points-{settings.points}", point_recipe(settings), None)
+    return _fill_column(settings, mesh_collection(Folder.at(settings.mesh_dir)), point_recipe(settings))
 
 
-def _folders(settings: ScanSettings) -> tuple[Folder, Folder]:
-    meshes = Folder.at(settings.mesh_dir)
-    return meshes, Folder.at(settings.out or f"{meshes.name}-mv3d")
+def import_images(settings: ImportSettings) -> ColumnResult:
+    """Make a column of views from pictures: of a dataset of meshes, by name, or else as a dataset of their own."""
+    recipe = rig_recipe(settings, "imported")
+    return _fill_column(settings, picture_collection(Folder.at(settings.image_dir), view_count(recipe)), recipe)
 
 
-def _fill_column(settings: ColumnSettings, name: str, recipe: Recipe, backend: str | None) -> ColumnResult:
-    meshes, dataset = _folders(settings)
-    if settings.shard_slice:
-        share = _parse_slice(settings.shard_slice)
-    else:
-        share = slice(None)
-        update_catalog(meshes, dataset, settings)
+def _dataset(settings: CatalogSettings, collection: Collection) -> Folder:
+    return Folder.at(settings.out or f"{collection.folder.name}-mv3d")
 
-    with nullcontext() if settings.shard_slice else dataset.lock(re.sub(r"\W", "-", name)):
+
+def _fill_column(
+    settings: ColumnSettings, collection: Collection, recipe: Recipe, backend: str | None = None
+) -> ColumnResult:
+    dataset, share = _dataset(settings, collection), _parse_slice(settings.shard_slice or "0/1")
+    is_views = recipe["kind"] == "views"
+    name = settings.column or (
+        f"views-{rig_name(recipe['rig'])}-{recipe['size']}" if is_views else f"points-{recipe['points']}"
+    )
+    joins_meshes = collection.pictures and (old := read_catalog(dataset)) and old.content == "meshes"
+    if (joins_meshes or settings.shard_slice) and (settings.labels or settings.prune):
+        raise UsageError("This command leaves the catalog as it is. Give --labels and --prune to mv3d scan.")
+    if not (joins_meshes or settings.shard_slice):
+        update_catalog(collection, dataset, settings)
+
+    with nullcontext() if settings.shard_slice else dataset.lock("column-" + re.sub(r"\W", "-", name)):
         catalog = open_catalog(dataset)  # under the lock: the command that we waited for may have added shards
         check_dataset_settings(catalog, settings, dataset)
         splits = ", ".join(f"{count:,} {split}" for split, count in catalog.splits.items())
-        log.info("%s: %s, %d classes, %s", meshes.name, catalog.layout, len(catalog.classes), splits)
-        column = begin_column(dataset, name, recipe | {"normalisation": catalog.normalisation})
+        log.info("%s: %s, %d classes, %s", collection.folder.name, catalog.layout, len(catalog.classes), splits)
+        pictures = _pictures_by_key(collection, catalog)
+        column = begin_column(dataset, name, recipe | ({} if pictures else {"normalisation": catalog.normalisation}))
         shards = list(catalog.shards)[share]
-        tallies, plans, begun_with = _survey(column, catalog, shards, settings.retry_failed)
+        tallies, plans, begun_with = survey(column, catalog, shards, collection, pictures, settings.retry_failed)
         if plans:
-            job = Job(meshes, catalog.up, column.recipe, backend, begun_with, settings.mesh_timeout)
+            job = Job(
+                collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, settings.mesh_timeout
+            )
             with progress(name, sum(plan.task_count for plan in plans)) as advance:
                 if settings.executor == "ray":
-                    from mv3d.pipelines.prepare.cluster import build_on_ray
-
                     tallies += build_on_ray(job, column, plans, advance)
                 else:
                     tallies += build_here(job, column, plans, settings.workers or allowed_cores(), advance)
-        _sweep(column, set(shards), None if settings.shard_slice else catalog)
+        sweep(column, set(shards), None if settings.shard_slice else catalog)
 
     failures = [Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.failures]
     written, skipped = sum(tally.written for tally in tallies), sum(tally.skipped for tally in tallies)
@@ -108,30 +128,21 @@ def _parse_slice(text: str) -> slice:
     return slice(int(match[1]), None, int(match[2]))
 
 
-def _survey(
-    column: Column, catalog: Catalog, shards: list[str], retry: bool
-) -> tuple[list[Tally], list[ShardPlan], str | None]:
-    """The finished shards' tallies, plans for the others, and the backend that the column began with."""
-    tallies, plans, begun_with = [], [], None
-    for name, receipt in column.receipts(shards):
-        shapes = catalog.shards[name]
-        if receipt:
-            begun_with = begun_with or receipt.backend
-            stands = not any(retry or failure.retry for failure in receipt.failures)
-            if stands and receipt.agrees_with(shapes, catalog.class_ids, column.fingerprint):
-                tallies.append(Tally(0, len(receipt.samples), receipt.failures))
-                continue
-        class_ids = [catalog.class_ids.get(shape.label) for shape in shapes]
-        plans.append(plan_shard(name, shapes, class_ids, receipt, retry))
-    return tallies, plans, begun_with
-
-
-def _sweep(column: Column, ours: set[str], catalog: Catalog | None) -> None:
-    """Remove the drafts that killed writers left of our shards, and shards whose shapes were all pruned."""
-    for name in column.folder.children():
-        shard = name.partition(".")[0]
-        if name.endswith(TEMPORARY) and shard in ours:
-            column.folder.remove(name)
-        elif catalog and re.fullmatch(r"[a-z]+-\d{6}\.(tar|json)", name) and shard not in catalog.shards:
-            log.info("Removing %s, whose shapes have left the catalog", column.folder / name)
-            column.folder.remove(name)
+def _pictures_by_key(collection: Collection, catalog: Catalog) -> dict[str, Views]:
+    """A mesh takes the pictures that have its path or, where only one mesh and one set have it, its stem."""
+    if not collection.pictures or catalog.content == "pictures":
+        return {s.key: collection.pictures[s.source] for s in catalog.shapes if s.source in collection.pictures}
+    paths = {shape.key: PurePosixPath(canonical_path(shape.source)).with_suffix("") for shape in catalog.shapes}
+    sets = {PurePosixPath(canonical_path(source)): source for source in collection.pictures}
+    meshes_called, sets_called = Counter(p.name for p in set(paths.values())), Counter(p.name for p in sets)
+    by_stem = {p.name: source for p, source in sets.items() if meshes_called[p.name] == sets_called[p.name] == 1}
+    matched = {key: source for key, path in paths.items() if (source := sets.get(path) or by_stem.get(path.name))}
+    if not matched:
+        raise UsageError(
+            f"No pictures in {collection.folder} have the name of a mesh of the dataset. Choose another --out."
+        )
+    if others := sorted(collection.pictures.keys() - set(matched.values())):
+        log.warning(
+            "%d sets of pictures match no mesh of the dataset, and are left out: %s.", len(others), some(others)
+        )
+    return {key: collection.pictures[source] for key, source in matched.items()}

@@ -1,6 +1,7 @@
 """Worker processes that return outcomes in order, and survive a mesh that crashes or hangs one of them."""
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from itertools import islice
 import loky
 from loky.backend import get_context
 
-from mv3d.errors import Mv3dError
+from mv3d.errors import MachineError, Mv3dError
 from mv3d.pipelines.prepare import worker
 from mv3d.pipelines.prepare.recipes import sample_bytes
 from mv3d.pipelines.prepare.worker import Job, Outcome, Task
@@ -18,6 +19,8 @@ _BYTES_AHEAD = 128 * 2**20
 """How much finished work may wait behind one slow mesh before the other workers have to pause."""
 _CHUNK_BYTES = 4 * 2**20
 _CHUNK_TASKS = 16
+_TRIES = 2
+"""After a fault of the machine, before the command gives up."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 
 
@@ -36,6 +39,9 @@ class Pool:
     def _start(self) -> tuple[str | None, str]:
         context = get_context("loky")
         self._numbers = context.SimpleQueue()
+        self._numbers.put(0)
+        # loky replaces a worker that a large mesh has left swollen. That is welcome, and not the user's concern.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
         self._executor = loky.ProcessPoolExecutor(
             self._size,
             context=context,
@@ -44,9 +50,7 @@ class Pool:
             env=_ONE_THREAD,
         )
         try:
-            trials = [self._executor.submit(worker.warm_up) for _ in range(self._size)]
-            for number in range(self._size):
-                self._numbers.put(number)
+            trials = [self._executor.submit(worker.check_machine) for _ in range(self._size)]
             return [trial.result() for trial in trials].pop()
         except BaseException as error:
             self.close()
@@ -68,11 +72,14 @@ class Pool:
             waiting.extend((later, self._submit(later)) for later in islice(chunks, 1))
             try:
                 outcomes = future.result()
-            except loky.BrokenProcessPool:
+            except (loky.BrokenProcessPool, MachineError):
                 # Any running mesh may be the cause. Only one that also fails alone is blamed.
                 self._restart()
                 outcomes = [self._run_alone(task) for task in chunk]
-                waiting = deque((c, self._submit(c) if f.exception() else f) for c, f in waiting)
+                waiting = deque(
+                    (c, f if f.done() and not f.cancelled() and not f.exception() else self._submit(c))
+                    for c, f in waiting
+                )
             yield from outcomes
 
     def _submit(self, chunk: list[Task]) -> Future[list[Outcome]]:
@@ -87,9 +94,14 @@ class Pool:
         self.close()
         self._start()
 
-    def _run_alone(self, task: Task) -> Outcome:
+    def _run_alone(self, task: Task, tries: int = _TRIES) -> Outcome:
         try:
             return self._submit([task]).result()[0]
+        except MachineError:
+            if tries == 1:
+                raise
+            self._restart()  # which also takes about a second, for the fault to pass
+            return self._run_alone(task, tries - 1)
         except loky.BrokenProcessPool:
             self._restart()
             return worker.failure(

@@ -2,47 +2,66 @@
 
 import io
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mv3d.datasets.columns import POINTS_MEMBER, Recipe, view_member
-from mv3d.errors import MeshError
-from mv3d.geometry.cameras import Cameras, rig_cameras
+from mv3d.datasets.columns import POINTS_MEMBER, Recipe, view_count, view_member
+from mv3d.errors import MeshError, UsageError
+from mv3d.geometry.cameras import Cameras
+from mv3d.geometry.rigs import rig_cameras
 from mv3d.render import look, open_renderer
-from mv3d.settings import RenderSettings, SampleSettings
+from mv3d.settings import RenderSettings, SampleSettings, ViewSettings
+
+if TYPE_CHECKING:
+    from mv3d.geometry.surface import Surface
+
+_BACKENDS = {"gray": ("auto", "egl", "cpu"), "color": ("egl",), "pbr": ("pyrender",)}
 
 
 class Maker(NamedTuple):
     description: str
-    make: Callable[[NDArray[np.float32]], dict[str, bytes]]
-    """From normalised triangles to tar members, by suffix."""
+    make: Callable[["Surface"], dict[str, bytes]]
+    """To tar members, by suffix."""
 
 
-def view_recipe(settings: RenderSettings) -> Recipe:
+def rig_recipe(settings: ViewSettings, shading: str) -> Recipe:
     cameras = rig_cameras(settings.config, settings.size)
     return {
         "kind": "views",
-        "rig": settings.config,
+        "rig": Path(settings.config).name,
         "size": settings.size,
-        "shading": settings.shading,
-        "samples_per_pixel": look.SUPERSAMPLING**2,
-        "ambient": look.AMBIENT,
-        "light_in_camera": list(look.LIGHT_IN_CAMERA),
+        "shading": shading,
         "cameras": {"world_to_camera": cameras.world_to_camera.tolist(), "intrinsics": cameras.intrinsics.tolist()},
     }
+
+
+def view_recipe(settings: RenderSettings) -> Recipe:
+    light = {"ambient": look.AMBIENT, "light_in_camera": list(look.LIGHT_IN_CAMERA)}
+    return rig_recipe(settings, settings.shading) | {"samples_per_pixel": look.SUPERSAMPLING**2} | light
+
+
+def backend_for(settings: RenderSettings) -> str:
+    able = _BACKENDS[settings.shading]
+    if settings.backend not in ("auto", *able):
+        raise UsageError(f"--backend {settings.backend} cannot draw --shading {settings.shading}. Leave --backend out.")
+    return able[0] if settings.backend == "auto" else settings.backend
 
 
 def point_recipe(settings: SampleSettings) -> Recipe:
     return {"kind": "points", "points": settings.points, "method": settings.method}
 
 
+def is_painted(recipe: Recipe) -> bool:
+    return recipe.get("shading", "gray") != "gray"
+
+
 def sample_bytes(recipe: Recipe) -> int:
     """A generous guess at one sample's size."""
     if recipe["kind"] == "points":
         return 4096 + 12 * recipe["points"]
-    return len(recipe["cameras"]["intrinsics"]) * (2048 + recipe["size"] ** 2 // 8)
+    return view_count(recipe) * (2048 + recipe["size"] ** 2 // (1 if is_painted(recipe) else 8))
 
 
 def open_maker(recipe: Recipe, backend: str | None, worker: int) -> Maker:
@@ -53,10 +72,10 @@ def _view_maker(recipe: Recipe, backend: str, worker: int) -> Maker:
     from mv3d.render.png import encode_png
 
     cameras = Cameras(**{name: np.array(value) for name, value in recipe["cameras"].items()}, size=recipe["size"])
-    renderer = open_renderer(backend, cameras, worker)
+    renderer = open_renderer(backend, cameras, worker, recipe["shading"])
 
-    def make(triangles: NDArray[np.float32]) -> dict[str, bytes]:
-        images = renderer.render(triangles)
+    def make(surface: "Surface") -> dict[str, bytes]:
+        images = renderer.render(surface.triangles, surface.paint)
         if not any(image.any() for image in images):
             raise MeshError(
                 "it is too thin to show in any view. Remove stray faces far from the shape, or raise --size."
@@ -69,9 +88,9 @@ def _view_maker(recipe: Recipe, backend: str, worker: int) -> Maker:
 def _point_maker(recipe: Recipe) -> Maker:
     from mv3d.sample.points import sample_surface
 
-    def make(triangles: NDArray[np.float32]) -> dict[str, bytes]:
+    def make(surface: "Surface") -> dict[str, bytes]:
         file = io.BytesIO()
-        np.save(file, sample_surface(triangles, recipe["points"], recipe["method"]))
+        np.save(file, sample_surface(surface.triangles, recipe["points"], recipe["method"]))
         return {POINTS_MEMBER: file.getvalue()}
 
     return Maker(recipe["method"], make)

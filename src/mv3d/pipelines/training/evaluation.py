@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import Column, find_column, list_columns, recipe_difference
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.index import index_split
 from mv3d.errors import UsageError
 from mv3d.metrics.classification import class_accuracy, wilson_interval
 from mv3d.metrics.retrieval import standard_map
@@ -14,7 +15,6 @@ from mv3d.pipelines.training.loop import predict
 from mv3d.pipelines.training.runs import Run, load_run
 from mv3d.reports.progress import progress
 from mv3d.settings import EvalSettings
-from mv3d.stream.index import index_split
 
 _BATCH_SIZES = {"cpu": 4}
 
@@ -26,6 +26,8 @@ class Scores:
     scored: int
     listed: int
     """More than `scored` where meshes were refused."""
+    rotate: str
+    """The dataset's random poses: none, upright or any."""
     accuracy: float
     accuracy_interval: tuple[float, float]
     """Wilson's, at 95%."""
@@ -48,8 +50,9 @@ def evaluate(settings: EvalSettings) -> Scores:
     listed = [s for s in catalog.shapes if s.split == split and s.label and (not held_out or s.key in held_out)]
     if unknown := sorted({str(shape.label) for shape in listed} - set(run.classes)):
         raise UsageError(f"The run does not know the classes {', '.join(unknown)}. Train it again on {dataset}.")
-    class_ids = catalog.class_ids | {name: index for index, name in enumerate(run.classes)}
-    entries = [e for e in index_split(catalog, columns, split, class_ids) if not held_out or e.key in held_out]
+    class_ids = {name: index for index, name in enumerate(run.classes)}
+    entries = [e for e in index_split(catalog, columns, split) if not held_out or e.key in held_out]
+    entries = [entry._replace(label=class_ids[catalog.classes[entry.label]]) for entry in entries]
     if not entries:
         raise UsageError(
             f"{dataset} has no labelled shapes in {settings.split}. Its splits: {', '.join(catalog.splits)}."
@@ -73,6 +76,7 @@ def evaluate(settings: EvalSettings) -> Scores:
         split=settings.split,
         scored=len(labels),
         listed=len(listed),
+        rotate=catalog.rotate,
         accuracy=right / len(labels),
         accuracy_interval=wilson_interval(right, len(labels)),
         class_accuracy=class_accuracy(guesses, labels),

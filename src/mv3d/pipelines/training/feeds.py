@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from mv3d.datasets.columns import Column
+from mv3d.datasets.index import Entry
 from mv3d.models import Architecture
 from mv3d.models.base import Network
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.pipelines.training.presets import Stage
 from mv3d.reports.progress import progress
-from mv3d.stream.index import Entry
 from mv3d.stream.loader import Batch, Epoch, batches
 from mv3d.stream.transforms import augment, model_inputs
 

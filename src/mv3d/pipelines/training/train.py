@@ -14,6 +14,7 @@ from torch import Tensor
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import Column, find_column, recipe_difference
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.index import Entry
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.geometry.cameras import camera_positions
 from mv3d.models import MODELS, Architecture, Parts
@@ -24,7 +25,6 @@ from mv3d.pipelines.training.presets import PRESETS, Preset, Stage
 from mv3d.pipelines.training.runs import Run, load_run, new_run, save_run
 from mv3d.pipelines.training.splits import training_shapes
 from mv3d.settings import TrainSettings, flag
-from mv3d.stream.index import Entry
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,11 @@ def train(settings: TrainSettings) -> TrainResult:
     columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in MODELS[settings.model].inputs}
     preset = PRESETS[settings.preset](settings.model, len(_camera_positions(columns) or [None]))
     training, validation = training_shapes(catalog, columns, preset.validate)
+    listed = sum(shape.split == "train" and shape.label is not None for shape in catalog.shapes)
+    if refused := listed - len(training) - len(validation) * ("val" not in catalog.splits):
+        log.warning(
+            "%d of %d training shapes were refused when the dataset was made. See mv3d inspect.", refused, listed
+        )
     run = Run(
         model=settings.model,
         classes=list(catalog.classes),

@@ -1,0 +1,82 @@
+"""Where each shape's samples lie, learnt from receipts before any tar is read; and reading them, checked."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+from zlib import crc32
+
+from mv3d.datasets.catalog import Catalog
+from mv3d.datasets.columns import Column, is_imported
+from mv3d.datasets.receipts import Sample
+from mv3d.errors import Mv3dError
+
+_BYTES_A_READ = 8 * 2**20
+
+
+class Entry(NamedTuple):
+    key: str
+    shard: str
+    label: int
+    """-1 for an unlabelled shape."""
+    samples: dict[str, Sample]
+    """By kind of column."""
+
+
+def index_shards(catalog: Catalog, columns: Mapping[str, Column], shards: list[str]) -> Iterator[list[Entry]]:
+    """For each shard, the shapes that every column holds, in the order of the tars. Columns must be finished."""
+    rendered = [kind for kind, column in columns.items() if not is_imported(column.recipe)]
+    for name, *receipts in zip(shards, *(column.receipts(shards) for column in columns.values()), strict=True):
+        samples = {}
+        for (kind, column), (_, receipt) in zip(columns.items(), receipts, strict=True):
+            if receipt is None or not receipt.agrees_with(catalog.shards[name], catalog.class_ids, column.fingerprint):
+                raise Mv3dError(
+                    f"{column.folder / name}.tar is missing, cut short or behind the catalog. Finish the column with: "
+                    f"{column.command}"
+                )
+            samples[kind] = {sample.key: sample for sample in receipt.samples}
+        entries = []
+        for shape in catalog.shards[name]:
+            if all(shape.key in found for found in samples.values()):
+                own = {kind: found[shape.key] for kind, found in samples.items()}
+                if len({own[kind].source_sha256 for kind in rendered}) > 1:
+                    raise Mv3dError(f"{shape.source} changed between rendering and sampling. Run both commands again.")
+                entries.append(Entry(shape.key, name, catalog.class_ids.get(shape.label, -1), own))
+        yield entries
+
+
+def index_split(catalog: Catalog, columns: Mapping[str, Column], split: str) -> list[Entry]:
+    """The split's labelled shapes."""
+    shards = [name for name, shapes in catalog.shards.items() if shapes[0].split == split]
+    return [entry for entries in index_shards(catalog, columns, shards) for entry in entries if entry.label >= 0]
+
+
+def read_packed(column: Column, entries: list[Entry]) -> Iterator[memoryview]:
+    """Each entry's tar members, checked against its receipt."""
+    kind = column.recipe["kind"]
+    for stretch in _stretches(entries, kind):
+        name, samples = f"{stretch[0].shard}.tar", [entry.samples[kind] for entry in stretch]
+        start = samples[0].offset
+        data = memoryview(column.folder.read(name, start, samples[-1].offset + samples[-1].length - start))
+        for sample in samples:
+            packed = data[sample.offset - start :][: sample.length]
+            if crc32(packed) != sample.crc32:
+                raise Mv3dError(
+                    f"{column.folder / name} is damaged, or was rebuilt while in use. Delete it, and make it again "
+                    f"with: {column.command}"
+                )
+            yield packed
+
+
+def _stretches(entries: list[Entry], kind: str) -> Iterator[list[Entry]]:
+    """Neighbours in one tar, few enough to fetch in one request."""
+    stretch: list[Entry] = []
+    for entry in entries:
+        if stretch and not (
+            entry.shard == stretch[0].shard
+            and stretch[-1].samples[kind].offset < entry.samples[kind].offset
+            and entry.samples[kind].offset - stretch[0].samples[kind].offset < _BYTES_A_READ
+        ):
+            yield stretch
+            stretch = []
+        stretch.append(entry)
+    if stretch:
+        yield stretch

@@ -1,0 +1,39 @@
+"""STEP, tessellated by OpenCASCADE through cascadio."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from mv3d.errors import MeshError
+from mv3d.geometry.mesh import Mesh
+from mv3d.geometry.readers import gltf
+from mv3d.geometry.readers.reading import Reading, import_extra
+
+RELATIVE_TOLERANCE = 1e-3
+"""The greatest gap between a triangle and its surface, as a share of the bounding box's diagonal."""
+ANGULAR_TOLERANCE = 0.3
+
+
+def read(data: bytes, reading: Reading) -> Mesh:
+    start = data.find(b"ISO-10303-21;", 0, 1024)
+    if start < 0:
+        raise MeshError("it does not start with 'ISO-10303-21;'. Export it again.")
+    if b"END-ISO-10303-21" not in data:
+        raise MeshError("the file ends before 'END-ISO-10303-21'. Copy it again.")
+    if re.search(rb"(?i)DOCUMENT_FILE|EXTERNAL_IDENTIFICATION|WITH_ASSOCIATED_DOCUMENTS", data):
+        raise MeshError("it refers to other files for its parts. Export the assembly as one file.")
+    cascadio = import_extra("cascadio", "step")
+
+    def tessellated(tolerance: float, relative: bool) -> Mesh:
+        glb = cascadio.load(
+            data[start:], tol_linear=tolerance, tol_angular=ANGULAR_TOLERANCE, tol_relative=relative, use_parallel=False
+        )
+        if not glb:
+            raise MeshError("OpenCASCADE finds no surface in it. Export it again, as a solid.")
+        mesh = gltf.read(glb, Reading(reading.painted))
+        return replace(mesh, vertices=1000 * mesh.vertices, up="z")  # from glTF's metres to millimetres
+
+    tolerance = RELATIVE_TOLERANCE * float(np.linalg.norm(np.ptp(tessellated(0.1, True).vertices, axis=0)))
+    about = {"relative": RELATIVE_TOLERANCE, "millimetres": tolerance, "radians": ANGULAR_TOLERANCE}
+    return replace(tessellated(tolerance, False), tolerance=about)

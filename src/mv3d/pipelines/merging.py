@@ -1,0 +1,58 @@
+"""merge: a dataset's columns, joined into single tars for other loaders."""
+
+import re
+import tarfile
+from dataclasses import dataclass
+
+from mv3d.datasets.catalog import dump_json, open_catalog
+from mv3d.datasets.columns import find_column, list_columns
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.index import index_shards, read_packed
+from mv3d.datasets.shards import pack, unpack
+from mv3d.errors import UsageError
+from mv3d.reports.progress import progress
+from mv3d.settings import MergeSettings
+
+_ABOUT = "merged.json"
+
+
+@dataclass(frozen=True)
+class MergeResult:
+    folder: str
+    columns: list[str]
+    written: int
+    left_out: int
+    """Shapes that a column refused."""
+
+
+def merge(settings: MergeSettings) -> MergeResult:
+    """Write a tar for each shard, with every member of the shapes that all the chosen columns hold."""
+    dataset, out = Folder.at(settings.dataset), Folder.at(settings.out)
+    catalog = open_catalog(dataset)
+    kinds = [kind for kind in ("views", "points") if getattr(settings, kind) or list_columns(dataset, kind)] or [
+        "views"
+    ]
+    columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in kinds}
+    present = out.children()
+    if present and _ABOUT not in present:
+        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
+    for _ in index_shards(catalog, columns, list(catalog.shards)):  # refuse before anything is replaced
+        pass
+
+    for name in present:
+        if re.fullmatch(r"[a-z]+-\d{6}\.tar(\.\w+\.tmp)?", name):
+            out.remove(name)
+    out.write(_ABOUT, dump_json({"classes": catalog.classes, "recipes": {c.name: c.recipe for c in columns.values()}}))
+    written = 0
+    with progress("merge", len(catalog.shapes)) as advance:
+        for entries in filter(None, index_shards(catalog, columns, list(catalog.shards))):
+            with out.draft(name := f"{entries[0].shard}.tar") as tar:
+                for entry, *samples in zip(entries, *(read_packed(c, entries) for c in columns.values()), strict=True):
+                    tar.write(
+                        pack(entry.key, {suffix: data for sample in samples for suffix, data in unpack(sample).items()})
+                    )
+                tar.write(bytes(2 * tarfile.BLOCKSIZE))
+                out.commit(tar, name)
+            written += len(entries)
+            advance(len(entries))
+    return MergeResult(str(out), [column.name for column in columns.values()], written, len(catalog.shapes) - written)

@@ -1,0 +1,39 @@
+"""Small pictures of stored samples."""
+
+import base64
+import io
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from mv3d.geometry.cameras import look_at_origin
+
+SIDE = 112
+_BEHIND_COLOUR = (40, 44, 52, 255)
+
+
+def view_picture(png: bytes, side: int = SIDE) -> Image.Image:
+    image = Image.fromarray(imagecodecs.png_decode(png)).resize((side, side), Image.Resampling.BOX)
+    return image if image.mode == "L" else Image.alpha_composite(Image.new("RGBA", image.size, _BEHIND_COLOUR), image)
+
+
+def cloud_picture(points: NDArray[np.float32], camera: NDArray[np.float64]) -> Image.Image:
+    """As seen from the position `camera`, with nearer points brighter."""
+    u, v, depth = (
+        look_at_origin(camera[None], 2 * SIDE).world_to_pixel[0] @ np.c_[points[:2048], np.ones(len(points[:2048]))].T
+    )
+    image = Image.new("RGB", (2 * SIDE, 2 * SIDE))
+    pen = ImageDraw.Draw(image)
+    for i in np.argsort(-depth):
+        x, y, glow = u[i] / depth[i], v[i] / depth[i], float(np.clip(2.45 - 0.6 * depth[i], 0.25, 1))
+        pen.ellipse((x - 1.3, y - 1.3, x + 1.3, y + 1.3), tuple(int(glow * channel) for channel in (130, 205, 255)))
+    return image.reduce(2)
+
+
+def data_uri(pictures: list[Image.Image]) -> str:
+    """The pictures side by side, for a page that needs no other file."""
+    strip = Image.fromarray(np.hstack([np.asarray(picture.convert("RGB")) for picture in pictures]))
+    strip.save(file := io.BytesIO(), "jpeg", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
