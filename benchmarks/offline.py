@@ -81,9 +81,6 @@ class Bench:
     def views(self):
         self.renderers(Work(self.folder("views", self.test_split[:100])), ["mv3d egl", "open3d", "pyvista", "pyrender"])
 
-    def split(self):
-        self.renderers(Work(self.folder("split", self.test_split), cores=2), ["mv3d egl", "pyrender"])
-
     def points(self):
         header("sampler", "ms a shape", "whole command, s")
         work = Work(self.folder("points", self.test_split[:300]))
@@ -93,7 +90,7 @@ class Bench:
     def untuned(self):
         """pyrender is left out: it is the slowest peer by far."""
         header("work", "`cpu`, ms a shape", "Open3D", "PyVista", "lead", "lead with start-up", "least overlap")
-        some, torus = self.test_split[-20:], trimesh.creation.torus(1, 0.4, 1000, 1000)
+        some, torus = self.test_split[-15:], trimesh.creation.torus(1, 0.4, 1000, 1000)
         plain = Work(self.folder("plain", some))
         cases = {
             suffix[1:].upper(): Work(self.folder("format", some, suffix)) for suffix in (".obj", ".stl", ".ply", ".glb")
@@ -166,7 +163,7 @@ status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 
 open(sys.argv[1], "w").write(str(usage.ru_maxrss // 1024))
 sys.exit(bool(status))
 """
-TABLES = ["views", "split", "points", "untuned", "workers", "waiting"]
+TABLES = ["views", "points", "untuned", "workers", "waiting"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -103,7 +103,7 @@ def test_gltf_that_cannot_be_honoured_is_refused_by_name(change, cause):
 
 
 def test_3mf_components_are_placed_across_parts():
-    assembly = '<object id="2"><components><component p:path="/3D/Part.model" objectid="1" transform="0 1 0 -1 0 0 0 0 1 0 0 5"/></components></object>'  # noqa: E501
+    assembly = '<object id="2"><components><component p:path="/3D/Part.model" objectid="1" transform="0 1 0 -1 0 0 0 0 1 0 0 5"/></components></object>'
     build = '<item objectid="2"/><item objectid="2" transform="2 0 0 0 2 0 0 0 2 1 0 0"/>'
     data = three_mf(assembly, build, {"3D/part.model": three_mf_object()}, 'requiredextensions="p"')
     assert corners(data, "a.3mf").tolist() == [
@@ -117,7 +117,7 @@ def test_3mf_components_are_placed_across_parts():
 def test_dae_keeps_concave_polygons_instances_and_its_up_axis():
     need("collada")
     arrow = [(0, 0, 0), (2, 1, 0), (4, 0, 0), (2, 3, 0)]
-    scene = '<node><instance_node url="#part"/><node><translate>0 0 5</translate><scale>2 1 1</scale><instance_node url="#part"/></node></node>'  # noqa: E501
+    scene = '<node><instance_node url="#part"/><node><translate>0 0 5</translate><scale>2 1 1</scale><instance_node url="#part"/></node></node>'
     data = collada(arrow, "Y_UP", scene)
     triangles = corners(data, "a.dae")
     assert (areas(triangles).sum(), triangles.max(axis=(0, 1)).tolist()) == (4 + 8, [8, 3, 5])

@@ -43,10 +43,10 @@ def run(prepared, tmp_path_factory):
     [
         ("view-gcn", "paper", ["single-views", "view-gcn"]),
         ("view-gcn", "default", ["single-views", "head", "view-gcn"]),
-        ("view-gcn", "quick", ["single-views", "head"]),
+        ("view-gcn", "quick", ["backbone", "head"]),
         ("pvrnet", "paper", ["mvcnn", "dgcnn", "fusion", "pvrnet"]),
         ("pvrnet", "default", ["single-views", "dgcnn", "head", "pvrnet"]),
-        ("pvrnet", "quick", ["single-views", "dgcnn", "head"]),
+        ("pvrnet", "quick", ["backbone", "dgcnn", "head"]),
         ("mvcnn", "paper", ["mvcnn"]),
         ("dgcnn", "default", ["dgcnn"]),
     ],
@@ -64,7 +64,7 @@ def test_a_run_learns_and_its_folder_says_how_it_was_made(run, prepared):
     column = json.loads((prepared / "data/views-circle-32/column.json").read_text())
     assert (record["classes"], record["settings"]["epochs"]) == (["bottle", "chair", "gear"], 15)
     assert record["recipes"]["views"] | {"format_version": 1} == column
-    losses = [event.value for event in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("single-views/loss")]
+    losses = [event.value for event in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("backbone/loss")]
     assert len(losses) == 15 and losses[-1] < 0.8 * losses[0]
     assert evaluate(run).accuracy >= 5 / 6
 

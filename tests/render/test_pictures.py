@@ -10,6 +10,7 @@ from scipy.ndimage import binary_dilation
 
 from mv3d.geometry.cameras import look_at_origin
 from mv3d.geometry.generated import KINDS, box
+from mv3d.geometry.paint import paint_of
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.render.png import encode_png
 from mv3d.sample.points import sample_surface
@@ -102,6 +103,15 @@ def test_the_backends_agree(open_backend, rig, size):
     for kind in KINDS if size < 1000 else ["mug"]:  # the largest size takes several atlases
         difference = np.abs(cpu.render(shape(kind)).astype(np.int16) - egl.render(shape(kind)))
         assert (difference <= 8).mean() > 0.998
+
+
+@pytest.mark.parametrize("shading", ["gray", "color"])
+def test_samples_are_averaged_alike_by_the_driver_and_by_numba(open_backend, shading):
+    renderer, triangles = open_backend("egl", DODECAHEDRON, shading), shape("gear")
+    paint = paint_of(3 * len(triangles), (0.2, 0.5, 0.9))
+    first = renderer.render(triangles, paint).astype(int)
+    renderer._context.software = not renderer._context.software
+    assert np.abs(first - renderer.render(triangles, paint)).max() <= (1 if shading == "gray" else 5)
 
 
 def test_silhouettes_agree_with_pyrender(draw):

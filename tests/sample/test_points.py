@@ -7,7 +7,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist
 
 from mv3d.geometry.generated import box
-from mv3d.sample.points import farthest_order, sample_surface
+from mv3d.sample.farthest import farthest_order
+from mv3d.sample.points import sample_surface
 
 HALF = np.array([0.1, 0.3, 0.6])
 BLOCK = triangles_of(box(-HALF, HALF))
@@ -28,11 +29,11 @@ def test_points_are_uniform_within_a_side():
     assert stats.chisquare(counts.ravel()).pvalue > 0.01
 
 
-@given(st.integers(1, 200), st.integers(0, 1000))
+@given(st.integers(1, 1500), st.integers(0, 1000))
 def test_farthest_order_equals_the_plain_algorithm(count, seed):
-    points = np.random.default_rng(seed).random((count, 3), np.float32)
+    points = np.random.default_rng(seed).uniform(-1, 1, (count, 3)).astype(np.float32)
     order = [seed % count]
-    while len(order) < min(count, 30):
+    while len(order) < min(count, 60):
         order.append(cdist(points, points[order]).min(axis=1).argmax())
     assert farthest_order(points, len(order), order[0]).tolist() == order
 

@@ -10,7 +10,7 @@ import torch
 from mv3d.models.backbones import Backbone
 from mv3d.models.base import Network
 from mv3d.models.dgcnn import DGCNN, PointEncoder
-from mv3d.models.mvcnn import MVCNN
+from mv3d.models.mvcnn import MVCNN, MeanPool
 from mv3d.models.pvrnet import PVRNet
 from mv3d.models.view_gcn import ViewGCN
 
@@ -53,5 +53,6 @@ MODELS = {
     "view-gcn": Model(("views",), lambda p: ViewGCN(p.views, p.classes, torch.tensor(p.architecture.cameras))),
     "pvrnet": Model(("views", "points"), lambda p: PVRNet(p.views, p.points, p.classes)),
     "mvcnn": Model(("views",), lambda p: MVCNN(p.views, p.classes)),
+    "mean-pool": Model(("views",), lambda p: MeanPool(p.views, p.classes)),
     "dgcnn": Model(("points",), lambda p: DGCNN(p.points, p.classes)),
 }

@@ -14,3 +14,11 @@ class MVCNN(Network):
     def head(self, features: Tensors) -> Output:
         embedding, winners = features["views"].max(dim=1)
         return Output(self.classify(embedding), embedding, {"winning_views": winners})
+
+
+class MeanPool(MVCNN):
+    """Every view gets a gradient, so a few views a shape are enough to fine-tune a backbone."""
+
+    def head(self, features: Tensors) -> Output:
+        embedding = features["views"].mean(dim=1)
+        return Output(self.classify(embedding), embedding)

@@ -1,4 +1,4 @@
-"""The `egl` backend: one upload, all views drawn into one atlas and reduced there, one read-back."""
+"""The `egl` backend: one upload, all views drawn into one atlas, one read-back."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from OpenGL.GL.shaders import compileProgram, compileShader
 from mv3d.errors import Mv3dError
 from mv3d.geometry.cameras import Cameras
 from mv3d.geometry.paint import Paint
+from mv3d.jit import kernel, step
 from mv3d.render.egl_devices import Context
 from mv3d.render.look import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
 
@@ -93,18 +94,43 @@ void main() { colour = vec4(gray); }"""
         return (atlases[0] if len(atlases) == 1 else np.concatenate(atlases))[: len(self._views)]
 
     def _read_back(self) -> NDArray[np.uint8]:
-        size = self._size
-        area = (0, 0, self._columns * size, self._rows * size)
-        GL.glBindFramebuffer(GL.GL_DRAW_FRAMEBUFFER, self._pixels)
-        # At exactly half the size, linear filtering is the mean of each 2×2 block.
-        GL.glBlitFramebuffer(*(SUPERSAMPLING * edge for edge in area), *area, GL.GL_COLOR_BUFFER_BIT, GL.GL_LINEAR)
-        GL.glBindFramebuffer(GL.GL_READ_FRAMEBUFFER, self._pixels)
-        atlas = np.empty((self._rows, size, self._columns, size, self.CHANNELS), np.uint8)
-        GL.glReadPixels(*area, self._format, GL.GL_UNSIGNED_BYTE, atlas)
-        return atlas.transpose(0, 2, 1, 3, 4).reshape(-1, size, size, self.CHANNELS)
+        """Each pixel is the mean of its 2×2 samples."""
+        size, area = self._size, (0, 0, self._columns * self._size, self._rows * self._size)
+        sampled_area = [SUPERSAMPLING * edge for edge in area]
+        atlas = np.empty((self._rows * size, self._columns * size * self.CHANNELS), np.uint8)
+        if self._context.software:  # Mesa's blit is several times slower
+            samples = np.empty(np.multiply(SUPERSAMPLING, atlas.shape), np.uint8)
+            GL.glReadPixels(*sampled_area, self._format, GL.GL_UNSIGNED_BYTE, samples)
+            _halve(samples, self.CHANNELS, atlas)
+        else:
+            GL.glBindFramebuffer(GL.GL_DRAW_FRAMEBUFFER, self._pixels)
+            GL.glBlitFramebuffer(*sampled_area, *area, GL.GL_COLOR_BUFFER_BIT, GL.GL_LINEAR)
+            GL.glBindFramebuffer(GL.GL_READ_FRAMEBUFFER, self._pixels)
+            GL.glReadPixels(*area, self._format, GL.GL_UNSIGNED_BYTE, atlas)
+        tiles = atlas.reshape(self._rows, size, self._columns, -1).swapaxes(1, 2)
+        return tiles.reshape(-1, size, size, self.CHANNELS)
 
     def close(self) -> None:
         self._context.close()
+
+
+@step
+def _halve_row(upper: NDArray, lower: NDArray, channels: int, pixels: NDArray) -> None:
+    for x in range(len(pixels) // channels):
+        for channel in range(channels):
+            left, right = np.uint64(2 * x * channels + channel), np.uint64((2 * x + 1) * channels + channel)
+            pixels[np.uint64(x * channels + channel)] = (
+                upper[left] + upper[right] + lower[left] + lower[right] + 2
+            ) // 4
+
+
+@kernel
+def _halve(samples: NDArray, channels: int, pixels: NDArray) -> None:
+    for row in range(len(pixels)):
+        if channels == 1:  # as a constant, it lets the loop vectorise
+            _halve_row(samples[2 * row], samples[2 * row + 1], 1, pixels[row])
+        else:
+            _halve_row(samples[2 * row], samples[2 * row + 1], 4, pixels[row])
 
 
 def _world_to_clip(cameras: Cameras) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.jit import kernel, step
-from mv3d.lanes import LANES, lane_numbers, load, maximum, minimum, store, where
+from mv3d.sample.farthest import farthest_order
 from mv3d.sample.poisson import poisson_points
 
 MIN_CANDIDATES = 10_000
@@ -23,7 +23,7 @@ def sample_surface(triangles: NDArray[np.float32], count: int, method: str = "fp
         candidates = poisson_points(triangles, count, int(random.integers(2**31)))
     else:
         candidates = _by_area(triangles, random.random((max(MIN_CANDIDATES, CANDIDATES_PER_POINT * count), 3)))
-    return candidates[farthest_order(candidates, count, random.integers(len(candidates)))]
+    return candidates[farthest_order(candidates, count, int(random.integers(len(candidates))))]
 
 
 @step
@@ -50,29 +50,3 @@ def _by_area(triangles: NDArray, randoms: NDArray) -> NDArray:
             a, b, c = triangles[face, 0, axis], triangles[face, 1, axis], triangles[face, 2, axis]
             points[i, axis] = a + along * (b - a + across * (c - b))
     return points
-
-
-@kernel
-def farthest_order(points: NDArray, count: int, first: int) -> NDArray:
-    """Indices of `count` of the (N, 3) points, each the farthest from all before it."""
-    padded = -(-len(points) // LANES) * LANES
-    rows = np.full(4 * padded, -1, np.float32)  # x, y, z, and the squared distance to the chosen points
-    for i in range(len(points)):
-        rows[i], rows[padded + i], rows[2 * padded + i] = points[i, 0], points[i, 1], points[i, 2]
-        rows[3 * padded + i] = np.inf
-    order, winners = np.empty(count, np.int64), np.empty(2 * LANES, np.float32)
-    for k in range(count):
-        order[k] = first
-        x, y, z = rows[first], rows[padded + first], rows[2 * padded + first]
-        index = lane_numbers()
-        best, best_index = index * 0 - 1, index
-        for at in range(0, padded, LANES):
-            dx, dy, dz = load(rows, at) - x, load(rows, padded + at) - y, load(rows, 2 * padded + at) - z
-            distance = minimum(dx * dx + dy * dy + dz * dz, load(rows, 3 * padded + at))
-            store(rows, 3 * padded + at, distance)
-            best_index, best = where(best < distance, index, best_index), maximum(distance, best)
-            index = index + LANES
-        store(winners, 0, best)
-        store(winners, LANES, best_index)
-        first = int(winners[LANES + winners[:LANES].argmax()])
-    return order

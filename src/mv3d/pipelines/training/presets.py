@@ -110,16 +110,15 @@ def default(model: str, views: int) -> Preset:
 
 
 def quick(model: str, views: int) -> Preset:
-    single = _modern(
-        "single-views", "mvcnn", 6, 16, 7e-4, single_views=True, views_per_shape=4, frozen_start=0.015, augment=True,
-        mirror=True,
-    )  # fmt: skip
-    dgcnn = _modern("dgcnn", "dgcnn", 6, 32, 2e-3, augment=True)
-    heads = {name: _modern("head", name, 5, 32, 5e-4, extractor_rate=0) for name in ("view-gcn", "mvcnn", "pvrnet")}
+    tune = _modern(
+        "backbone", "mean-pool", 5, 16, 5e-4, views_per_shape=4, frozen_start=0.015, augment=True, mirror=True
+    )
+    dgcnn = _modern("dgcnn", "dgcnn", 5, 32, 2e-3, augment=True)
+    heads = {name: _modern("head", name, 4, 32, 5e-4, extractor_rate=0) for name in ("view-gcn", "mvcnn", "pvrnet")}
     return Preset(
-        stages={name: [single, heads[name]] for name in ("view-gcn", "mvcnn")}
-        | {"dgcnn": [dgcnn], "pvrnet": [single, dgcnn, heads["pvrnet"]]},
-        image_size=96,
+        stages={name: [tune, heads[name]] for name in ("view-gcn", "mvcnn")}
+        | {"dgcnn": [dgcnn], "pvrnet": [tune, dgcnn, heads["pvrnet"]]},
+        image_size=112,
         point_count=256,
     )
 
