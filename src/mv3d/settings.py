@@ -200,7 +200,7 @@ class TrainSettings(Settings):
     data: Location
     """The dataset's folder or URL."""
     out: Location | None = None
-    """The run's folder. Without it: <name of the dataset>-<model>, in the working directory."""
+    """The run's folder or URL. Without it: <name of the dataset>-<model>, in the working directory."""
     preset: Literal["default", "paper", "quick"] = "default"
     """default is for a GPU, paper is the published schedule, and quick takes minutes on a CPU."""
     views: str | None = None
@@ -234,7 +234,7 @@ class EvalSettings(Settings):
     """Score a run's classification and retrieval on a split."""
 
     run: Location
-    """The run's folder."""
+    """The run's folder or URL."""
     data: Location | None = None
     """A dataset made with the run's recipe. Without it: the one that the run was trained on."""
     split: str = "test"

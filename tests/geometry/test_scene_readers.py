@@ -122,6 +122,7 @@ def test_dae_keeps_concave_polygons_instances_and_its_up_axis():
     triangles = corners(data, "a.dae")
     assert (areas(triangles).sum(), triangles.max(axis=(0, 1)).tolist()) == (4 + 8, [8, 3, 5])
     assert read_mesh(data, "a.dae").up == "y"
+    assert areas(corners(collada(np.add(arrow, 5 * 10**8)), "a.dae")).sum() == 4
     for bad in (data[:-30], data.replace(b">0 0 0 2", b">NaN 0 0 2")):
         with pytest.raises(MeshError):
             corners(bad, "a.dae")
@@ -143,6 +144,7 @@ def test_step_is_tessellated_within_a_tolerance_that_follows_its_size(radius, un
     ("data", "cause"),
     [
         (step_ball(1)[:-40], "ends before"),
+        (step_ball(1, (1e6, 0, 0)), "too far from the origin"),
         (step_ball(1).replace(b"ENDSEC;\nEND", b"#99=DOCUMENT_FILE('/etc/x');\nENDSEC;\nEND"), "other files"),
         (step_ball(1).replace(b"#22),#10", b"#14),#10"), "no (surface|faces)"),
     ],

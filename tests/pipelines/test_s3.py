@@ -105,11 +105,10 @@ def test_rendering_to_and_training_from_s3_survive_dropped_connections(relay, pr
     assert mv3d.render_views(settings).skipped == 30
 
     relay.cuts = [(b"GET", b"train-000000.tar")]
-    for name, data in (("remote", "s3://bucket/data"), ("local", prepared / "data")):
+    for data, out in (("s3://bucket/data", "s3://bucket/run"), (prepared / "data", tmp_path / "run")):
         small = {"preset": "quick", "backbone": "test_resnet", "pretrained": False, "epochs": 1, "device": "cpu"}
-        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=tmp_path / name, **small))
+        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=out, **small))
     assert not relay.cuts
-    assert (tmp_path / "remote/weights.safetensors").read_bytes() == (
-        tmp_path / "local/weights.safetensors"
-    ).read_bytes()
-    assert mv3d.evaluate(mv3d.EvalSettings(run=tmp_path / "remote")).scored == 6
+    same_weights = s3.cat_file("bucket/run/weights.safetensors") == (tmp_path / "run/weights.safetensors").read_bytes()
+    assert same_weights
+    assert mv3d.evaluate(mv3d.EvalSettings(run="s3://bucket/run", device="cpu")).scored == 6

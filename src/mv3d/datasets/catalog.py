@@ -15,6 +15,7 @@ from mv3d.errors import Mv3dError
 from mv3d.settings import Axis, Rotation
 
 FORMAT_VERSION = 1
+DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json")
 _HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time", "group"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 

@@ -35,9 +35,9 @@ class Collection:
 
     def read(self, source: str) -> bytes | None:
         """What tells this shape from its copies."""
-        name = min(self.pictures[source].values(), default=source) if source in self.pictures else source
+        name = min(self.pictures.get(source, {}).values(), default=source)
         try:
-            return self.folder.read_if_present(name)
+            return self.folder.read_if_present(name) if name in self.files else None
         except PermissionError:  # it is refused later, with this cause
             return None
 
@@ -83,11 +83,13 @@ def _rendering_sets(names: list[str]) -> dict[str, Views]:
 
 
 def _turntable_sets(names: list[str], count: int) -> dict[str, Views]:
-    """Evenly spaced frames of one turn."""
+    """Evenly spaced frames of one turn, from the 45° camera or from the only one."""
     frames: dict[str, dict[int, str]] = {}
-    for match in filter(None, map(_TURNTABLE.fullmatch, names)):
+    matches = list(filter(None, map(_TURNTABLE.fullmatch, names)))
+    cameras = {match[2] for match in matches}
+    for match in matches:
         own = frames.setdefault(_source(match[1]), {})
-        if match[2] == _TURNTABLE_45_DEGREES:
+        if match[2] == _TURNTABLE_45_DEGREES or len(cameras) == 1:
             own[int(match[3])] = match[0]
     sets = {}
     for source, own in frames.items():

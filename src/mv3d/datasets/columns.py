@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mv3d.datasets.catalog import FORMAT_VERSION, dump_json, read_versioned
+from mv3d.datasets.catalog import DATASET_FILES, FORMAT_VERSION, dump_json, read_versioned
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.receipts import Receipt, read_receipt
 from mv3d.errors import UsageError
@@ -23,7 +23,6 @@ def view_member(view: int) -> str:
 
 
 POINTS_MEMBER = "points.npy"
-_DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json")
 
 
 def is_imported(recipe: Recipe) -> bool:
@@ -86,7 +85,7 @@ def _read_column(folder: Folder) -> Column | None:
 
 def begin_column(dataset: Folder, name: str, recipe: Recipe) -> Column:
     """Make the column, or open it if it has this very recipe."""
-    if not re.fullmatch(r"\w[\w.-]*", name) or name in _DATASET_FILES:
+    if not re.fullmatch(r"\w[\w.-]*", name) or name in DATASET_FILES:
         raise UsageError(f"{name!r} cannot name a column. Use letters, digits, dots and dashes.")
     column = _read_column(dataset / name)
     if column is None:
@@ -100,7 +99,7 @@ def begin_column(dataset: Folder, name: str, recipe: Recipe) -> Column:
 
 
 def list_columns(dataset: Folder, kind: str) -> list[Column]:
-    names = [name for name in dataset.children() if name not in _DATASET_FILES and name[0] != "."]
+    names = [name for name in dataset.children() if name not in DATASET_FILES and name[0] != "."]
     return [column for name in names if (column := _read_column(dataset / name)) and column.recipe["kind"] == kind]
 
 

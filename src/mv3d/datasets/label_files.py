@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ from mv3d.datasets.layouts import SPLITS
 from mv3d.errors import Mv3dError
 
 _HEADINGS = {
-    "name": ("path", "filepath", "file", "filename", "source", "mesh", "stem", "uid", "id", "name", "model", "part"),
+    "name": ("path", "filepath", "file", "filename", "source", "mesh", "stem", "uid", "name", "model", "part", "id"),
     "label": ("label", "class", "category", "synsetid"),
-    "split": ("split", "set"),
-    "group": ("group",),
+    "split": ("split", "set", "subset", "partition"),
+    "group": ("group", "groupid", "groupname"),
     "alias": ("modelid",),
 }
 """For each field, the headings that name it, the preferred one first."""
+
+log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -41,6 +44,8 @@ def parse_labels(data: bytes, file: str) -> list[Row]:
             found = {field: [headings.index(h) for h in names if h in headings] for field, names in _HEADINGS.items()}
             if found["name"] and found["label"]:
                 columns = {field: places[0] for field, places in found.items() if places}
+                used = ", ".join(f"{field} from {cells[place]!r}" for field, place in columns.items())
+                log.info("%s: taking %s", file, used)
                 body = [row for row in table[position + 1 :] if row[1] != cells]
                 return _rows(body, columns, len(cells), file, synsets="synsetid" in headings)
     for table in tables:
@@ -52,7 +57,7 @@ def parse_labels(data: bytes, file: str) -> list[Row]:
 def _table(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, with their line numbers."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    rows = [(reader.line_num, [canonical_path(cell).strip() for cell in cells]) for cells in reader]
+    rows = [(reader.line_num, [canonical_path(cell).replace("\0", "").strip() for cell in cells]) for cells in reader]
     return [(line, cells) for line, cells in rows if any(cells)]
 
 

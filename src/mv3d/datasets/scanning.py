@@ -8,9 +8,18 @@ from collections import Counter
 from dataclasses import replace
 
 from mv3d.datasets import layouts
-from mv3d.datasets.catalog import FORMAT_VERSION, Catalog, Shape, key_of, read_catalog, read_versioned, write_catalog
+from mv3d.datasets.catalog import (
+    DATASET_FILES,
+    FORMAT_VERSION,
+    Catalog,
+    Shape,
+    key_of,
+    read_catalog,
+    read_versioned,
+    write_catalog,
+)
 from mv3d.datasets.collections import Collection
-from mv3d.datasets.folder import Folder
+from mv3d.datasets.folder import TEMPORARY, Folder
 from mv3d.datasets.label_files import Row, parse_labels
 from mv3d.datasets.labels import match_labels, some
 from mv3d.datasets.splits import group_keys, hold_out, name_ties
@@ -43,6 +52,9 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
         new = _merge(old, found, collection, settings)
         if rows is not None:
             dataset.write("labels.json", json.dumps({"format_version": FORMAT_VERSION, "rows": rows}).encode())
+        for name in dataset.children():
+            if name.startswith(DATASET_FILES) and name.endswith(TEMPORARY):  # left by a scan that was killed
+                dataset.remove(name)
         if new != old:
             write_catalog(dataset, new)
     return new

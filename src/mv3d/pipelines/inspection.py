@@ -26,7 +26,7 @@ from mv3d.settings import InspectSettings
 
 _LIMITS = {"rows": 300, "pairs": 40, "gallery": 60}
 """So that the page is as quick to open for any number of shapes."""
-_ALIKE = {"views": 0.008, "points": 0.004}
+_ALIKE = {"views": 0.008, "points": 0.016}
 """The root-mean-square difference of descriptors below which two shapes are near-duplicates."""
 _PROBES = np.array(list(product(np.linspace(-0.7, 0.7, 6), repeat=3)), np.float32)
 

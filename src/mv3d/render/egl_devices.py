@@ -1,6 +1,7 @@
 """Finding the EGL devices that a job may use, and opening a headless context on one."""
 
 import ctypes
+import logging
 import os
 import re
 from contextlib import suppress
@@ -13,6 +14,8 @@ from mv3d.errors import Mv3dError
 _PLATFORM_DEVICE, _CUDA_DEVICE = 0x313F, 0x323A
 _SOFTWARE_RENDERERS = re.compile("llvmpipe|softpipe|swrast|swiftshader", re.IGNORECASE)
 _INSTALL = "Install it (Debian, Ubuntu: apt-get install libegl1 libgl1 libgl1-mesa-dri), or use --backend cpu."
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,9 @@ def can_render(allow_software: bool) -> bool:
         if job_devices()[0].software and not allow_software:
             return False
         context = Context()
-    except Mv3dError:
+    except Mv3dError as error:
+        if _cuda_gpu_count():
+            log.warning("There is a GPU, but the cpu backend is used. %s", error)
         return False
     context.close()
     return allow_software or not context.software

@@ -14,7 +14,7 @@ from mv3d.render.egl_devices import Context
 from mv3d.render.look import LIGHT_IN_CAMERA, depth_range, straight_alpha
 
 INSTALL = "pip install --no-deps pyrender && pip install freetype-py imageio networkx pyglet scipy six trimesh"
-_LIGHTS = ((LIGHT_IN_CAMERA, 2.2), ((0.8, 0.2, -0.5), 0.6))
+_LIGHTS = ((LIGHT_IN_CAMERA, 3.2), ((0.8, 0.2, -0.5), 0.2))
 _GAMMA = 2.2
 _OPENGL_AXES = np.diag([1.0, -1, -1, 1])
 
@@ -31,7 +31,7 @@ class PbrRenderer:
         os.environ["EGL_DEVICE_ID"] = str(context.device.index)
         self._pyrender, self._renderer = pyrender, pyrender.OffscreenRenderer(cameras.size, cameras.size)
         self._camera_to_world = np.linalg.inv(cameras.world_to_camera)
-        self._scene = pyrender.Scene(bg_color=[0.0] * 4, ambient_light=[0.08] * 3)
+        self._scene = pyrender.Scene(bg_color=[0.0] * 4, ambient_light=[0.03] * 3)
         (focal, _, middle), *_ = cameras.intrinsics[0]
         self._camera = self._scene.add(pyrender.IntrinsicsCamera(focal, focal, middle, middle, *depth_range(cameras)))
         for towards, intensity in _LIGHTS:

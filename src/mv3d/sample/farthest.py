@@ -57,7 +57,7 @@ def _first_greatest(bits: NDArray, start: int, count: int) -> int:
         greatest = max(greatest, bits[i])
     while bits[at] != greatest:
         at += np.uint64(1)
-    return np.int64(at) - start
+    return int(np.int64(at)) - start
 
 
 @kernel

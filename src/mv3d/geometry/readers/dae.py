@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
@@ -31,14 +32,14 @@ def read(data: bytes, reading: Reading) -> Mesh:
         document = collada.Collada(io.BytesIO(data), aux_file_loader=lambda name: None)
     except collada.DaeError as error:
         raise ValueError(str(error)) from error
-    _refuse_non_finite(document)
+    positions = cache(_positions)
     texture = cache(lambda path: Material(decode_texture(reading.look_file(unquote(path)))))
 
     def part(primitive: Any, materials: dict[str, Any]) -> Mesh:
         indices = primitive.vertex_index.ravel().astype(np.int64)
         sizes = np.asarray(getattr(primitive, "vcounts", np.full(len(indices) // 3, 3)))
         paint = _paint(primitive, materials.get(primitive.material), texture) if reading.painted else None
-        return polygon_mesh(primitive.vertex.astype(np.float64), sizes, indices, paint)
+        return polygon_mesh(positions(primitive.sources["VERTEX"][0][-1]), sizes, indices, paint)
 
     @cache
     def parts(geometry: Any, materials: tuple[tuple[str, Any], ...]) -> list[Mesh]:
@@ -55,12 +56,9 @@ def read(data: bytes, reading: Reading) -> Mesh:
     return replace(flatten(None, describe), up=document.assetInfo.upaxis[0].lower())
 
 
-def _refuse_non_finite(document: Any) -> None:
-    """pycollada turns NaN into zero."""
-    for geometry in document.geometries:
-        for position in geometry.xmlnode.iterfind(".//{*}input[@semantic='POSITION']"):
-            if "nan" in "".join(geometry.sourceById[position.get("source")[1:]].xmlnode.itertext()).lower():
-                raise MeshError("a coordinate is not a finite number. Export it again.")
+def _positions(source: Any) -> NDArray[np.float64]:
+    """From the text again: pycollada rounds them to float32, and turns NaN into zero."""
+    return np.array(source.xmlnode.find("{*}float_array").text.split(), np.float64).reshape(-1, 3)
 
 
 def _paint(primitive: Any, material: Any, texture: Any) -> Paint:

@@ -26,6 +26,8 @@ def read(data: bytes, reading: Reading) -> Mesh:
         raise row_error(data, position, expected)
     if position < len(data) - 1:
         raise MeshError("it holds zero bytes, so it is damaged or not UTF-8 text. Export it again.")
+    if b"\ncstype " in data and b"\nsurf " in data:
+        raise MeshError("it holds free-form surfaces, which mv3d does not tessellate. Export it as polygons.")
     if not reading.painted:
         return polygon_mesh(vertices, sizes, indices)
     check_geometry(vertices, indices)

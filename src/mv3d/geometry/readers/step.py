@@ -34,6 +34,9 @@ def read(data: bytes, reading: Reading) -> Mesh:
         mesh = gltf.read(glb, Reading(reading.painted))
         return replace(mesh, vertices=1000 * mesh.vertices, up="z")  # from glTF's metres to millimetres
 
-    tolerance = RELATIVE_TOLERANCE * float(np.linalg.norm(np.ptp(tessellated(0.1, True).vertices, axis=0)))
+    rough = tessellated(0.1, True).vertices
+    tolerance = RELATIVE_TOLERANCE * float(np.linalg.norm(np.ptp(rough, axis=0)))
+    if np.abs(rough).max() * 2.0**-24 > tolerance:  # cascadio hands its triangles over in float32
+        raise MeshError("it lies too far from the origin for its size. Move it there, and export it again.")
     about = {"relative": RELATIVE_TOLERANCE, "millimetres": tolerance, "radians": ANGULAR_TOLERANCE}
     return replace(tessellated(tolerance, False), tolerance=about)

@@ -61,5 +61,8 @@ def build_here(
     count = sum(plan.task_count for plan in plans)
     workers = max(1, min(workers, count))
     with closing(Pool(job, workers)) as pool:
-        log.info("%s: making %s shapes with %s; workers: %d", column.name, f"{count:,}", pool.description, workers)
+        level = logging.WARNING if pool.description.endswith("in software") else logging.INFO
+        log.log(
+            level, "%s: making %s shapes with %s; workers: %d", column.name, f"{count:,}", pool.description, workers
+        )
         return build_shards(pool, column, plans, advance)

@@ -54,7 +54,10 @@ def build_on_ray(job: Job, column: Column, plans: list[ShardPlan], advance: Call
             job = replace(job, backend=job.begun_with or "cpu")
         resources = ray.cluster_resources()
         cores = max(1.0, resources.get("CPU", 0))
-        gpu_share = min(1.0, resources.get("GPU", 0) / cores) if job.backend == "egl" else 0
+        wants_gpu = job.backend in ("egl", "pyrender")
+        gpu_share = min(1.0, resources.get("GPU", 0) / cores) if wants_gpu else 0
+        if wants_gpu and not gpu_share:
+            log.warning("The Ray cluster lists no GPU, so %s may draw in software.", job.backend)
         log.info("%s: %s shards to build, on %d cores of a Ray cluster", column.name, f"{len(plans):,}", cores)
 
         # Without max_calls=0, Ray would end a worker after each task that has a share of a GPU.

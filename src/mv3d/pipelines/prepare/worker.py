@@ -2,6 +2,7 @@
 
 import faulthandler
 import json
+import logging
 import os
 import signal
 import threading
@@ -66,6 +67,8 @@ def start(job: Job, numbers: Any, parent: int) -> None:
     os.dup2(2, 1)  # what libraries print must not end up in the parent's JSON
     _job, _number = job, numbers.get()
     numbers.put(_number + 1)
+    if _number:
+        logging.disable()  # the first worker speaks for all
 
 
 def _end_with(parent: int) -> None:

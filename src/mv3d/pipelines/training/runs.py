@@ -3,6 +3,7 @@
 import csv
 import logging
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
@@ -41,17 +42,36 @@ class Run:
 
 
 @contextmanager
-def new_run(folder: Folder) -> Iterator[Callable[[EpochMetrics], None]]:
-    """Claim a folder that is new, empty or left by an unfinished run. Yields a function that records an epoch."""
-    from torch.utils.tensorboard import SummaryWriter
+def on_disk(folder: Folder) -> Iterator[Folder]:
+    """The folder itself or, for a URL, a temporary one that is uploaded once its run is finished."""
+    if folder.is_local:
+        yield folder
+        return
+    _refuse_occupied(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (local := Folder.at(scratch))
+        folder.write(_LOCK, b"")
+        for name in sorted(local.files(), key=lambda name: name == _RECORD):
+            parent, file = Folder.holding(str(folder / name))
+            parent.write(file, local.read(name))
 
-    if not folder.is_local:
-        raise UsageError(f"A run is written to a local folder, not to {folder}. Choose another --out.")
-    path, present = Path(folder.location), folder.children()
+
+def _refuse_occupied(folder: Folder) -> None:
+    """Only a folder that is new, empty or left by an unfinished run may be used."""
+    present = folder.children()
     if _RECORD in present:
         raise UsageError(f"{folder} holds a finished run. Choose another --out, or delete it.")
     if present and _LOCK not in present:
         raise UsageError(f"{folder} holds other files. Choose a new or empty folder for --out.")
+
+
+@contextmanager
+def new_run(folder: Folder) -> Iterator[Callable[[EpochMetrics], None]]:
+    """Claim a local folder. Yields a function that records an epoch."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    _refuse_occupied(folder)
+    path = Path(folder.location)
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / _LOCK).acquire(blocking=False)

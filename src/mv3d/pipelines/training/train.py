@@ -3,7 +3,7 @@
 import logging
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from mv3d.pipelines.training.devices import choose_hardware
 from mv3d.pipelines.training.feeds import CachedFeed, Feed
 from mv3d.pipelines.training.loop import EpochMetrics, fit
 from mv3d.pipelines.training.presets import PRESETS, Preset, Stage
-from mv3d.pipelines.training.runs import Run, load_run, new_run, save_run
+from mv3d.pipelines.training.runs import Run, load_run, new_run, on_disk, save_run
 from mv3d.pipelines.training.splits import training_shapes
 from mv3d.settings import TrainSettings, flag
 
@@ -63,42 +63,56 @@ def train(settings: TrainSettings) -> TrainResult:
         validation_keys=[entry.key for entry in validation],
     )
 
-    with new_run(out) as record:
+    with on_disk(out) as folder, new_run(folder) as record:
         torch.manual_seed(settings.seed)
         parts, stages = _parts_and_stages(settings, preset, run)
         networks = {name: MODELS[name].build(parts) for name in dict.fromkeys(stage.model for stage in stages)}
         log.info(
             "%s on %s: %s shapes, %s to validate", run.model, hardware, f"{len(training):,}", f"{len(validation):,}"
         )
-        history: list[EpochMetrics] = []
-
-        def report(metrics: EpochMetrics) -> None:
-            history.append(metrics)
-            record(metrics)
-
         for number, stage in enumerate(stages):
             network = networks[stage.model].to(hardware.device)
             if "views" in network.extractors:
                 parts.views.freeze_start(stage.frozen_start if settings.pretrained else 0)
-            weights = _class_weights(training, parts.classes).to(hardware.device) if stage.balance_classes else None
-            batch_size = min(stage.batch_size, len(training))
-
-            def feed(entries: list[Entry]) -> Feed | CachedFeed:
-                fresh = Feed(network, run.architecture, columns, entries, hardware, batch_size, stage)  # noqa: B023
-                return fresh if stage.extractor_rate else CachedFeed(fresh, Path(out.location))  # noqa: B023
-
-            history.clear()
-            try:
-                feeds = feed(training), feed(validation) if validation else None
-                kept = fit(network, stage, *feeds, hardware, weights, (settings.seed, number), report)
-            except torch.OutOfMemoryError as error:
-                raise Mv3dError(
-                    f"{stage.name} ran out of GPU memory. Give a --batch-size below {batch_size}."
-                ) from error
+            feed = Feed(
+                network, run.architecture, columns, training, hardware, min(stage.batch_size, len(training)), stage
+            )
+            kept, speed = _train_stage(stage, feed, validation, (settings.seed, number), Path(folder.location), record)
         architecture = replace(run.architecture, backbone=parts.views.architecture if "views" in columns else None)
-        save_run(out, replace(run, architecture=architecture, stages=[asdict(stage) for stage in stages]), network)
-    speed = statistics.median(metrics.shapes_per_second for metrics in history[1:] or history)
+        save_run(folder, replace(run, architecture=architecture, stages=[asdict(stage) for stage in stages]), network)
     return TrainResult(str(out), speed, kept.val_accuracy, time.perf_counter() - start)
+
+
+def _train_stage(
+    stage: Stage,
+    feed: Feed,
+    validation: list[Entry],
+    seed: tuple[int, int],
+    scratch: Path,
+    record: Callable[[EpochMetrics], None],
+) -> tuple[EpochMetrics, float]:
+    """Returns the epoch that is kept, and the steady shapes a second."""
+    speeds = []
+
+    def report(metrics: EpochMetrics) -> None:
+        speeds.append(metrics.shapes_per_second)
+        record(metrics)
+
+    def feed_of(entries: list[Entry]) -> Feed | CachedFeed:
+        fresh = replace(feed, entries=entries)
+        return fresh if stage.extractor_rate else CachedFeed(fresh, scratch)
+
+    weights = (
+        _class_weights(feed.entries, feed.architecture.classes).to(feed.hardware.device)
+        if stage.balance_classes
+        else None
+    )
+    try:
+        feeds = feed_of(feed.entries), feed_of(validation) if validation else None
+        kept = fit(feed.network, stage, *feeds, feed.hardware, weights, seed, report)
+    except torch.OutOfMemoryError as error:
+        raise Mv3dError(f"{stage.name} ran out of GPU memory. Give a --batch-size below {feed.batch_size}.") from error
+    return kept, statistics.median(speeds[1:] or speeds)
 
 
 def _camera_positions(columns: Mapping[str, Column]) -> list[list[float]] | None:
