@@ -47,7 +47,7 @@ def flatten(root: Hashable, describe: Callable[..., Node]) -> Mesh:
         to_file = parent_to_file @ node(name).to_parent
         for mesh in node(name).meshes:
             vertices.append(mesh.vertices @ to_file[:3, :3].T + to_file[:3, 3])
-            faces.append(mesh.faces + first)
+            faces.append(mesh.faces + first if first else mesh.faces)
             paints += [mesh.paint] if mesh.paint else []
             first += len(mesh.vertices)
         waiting += [(child, to_file) for child in reversed(list(node(name).children))]

@@ -128,15 +128,16 @@ def _has_area(v: NDArray, a: int, b: int, c: int) -> bool:
     return (uy * wz != uz * wy) | (uz * wx != ux * wz) | (ux * wy != uy * wx)
 
 
-@kernel
 def _distinct_triangles(vertices: NDArray, faces: NDArray) -> NDArray:
+    # Allocated here because numpy, unlike numba, asks for huge pages.
+    seen, triangles = np.zeros(2 << len(faces).bit_length(), np.uint64), np.empty((len(faces), 3, 3), np.float32)
+    return triangles[: _keep_distinct(vertices, faces, seen, triangles)]
+
+
+@kernel
+def _keep_distinct(vertices: NDArray, faces: NDArray, seen: NDArray, triangles: NDArray) -> int:
     """Keep the first of the faces that have the same three positions, in any order and under any indices."""
     hashes = _position_hashes(vertices)
-    slots = 16
-    while slots < 2 * len(faces):
-        slots *= 2
-    seen = np.zeros(slots, np.uint64)
-    triangles = np.empty((len(faces), 3, 3), np.float32)
     count = 0
     for i in range(len(faces)):
         a, b, c = np.uint64(faces[i, 0]), np.uint64(faces[i, 1]), np.uint64(faces[i, 2])
@@ -146,4 +147,4 @@ def _distinct_triangles(vertices: NDArray, faces: NDArray) -> NDArray:
                 triangles[count, 1, axis] = vertices[b, axis]
                 triangles[count, 2, axis] = vertices[c, axis]
             count += 1
-    return triangles[:count]
+    return count

@@ -51,7 +51,9 @@ class CpuRenderer:
 
     def render(self, triangles: NDArray[np.float32], paint: Paint | None = None) -> NDArray[np.uint8]:
         images = np.zeros((len(self._views), self._size, self._size), np.uint8)
-        _draw(_face_blocks(np.ascontiguousarray(triangles, f32)), self._views, self._samples, images)
+        blocks = np.empty((1 + len(triangles) // _BLOCK, _FACE_END), f32)  # numpy, unlike numba, asks for huge pages
+        _into_blocks(np.ascontiguousarray(triangles, f32), blocks)
+        _draw(blocks, self._views, self._samples, images)
         return images
 
     def close(self) -> None:
@@ -59,9 +61,9 @@ class CpuRenderer:
 
 
 @kernel
-def _face_blocks(triangles: NDArray) -> NDArray:
+def _into_blocks(triangles: NDArray, blocks: NDArray) -> None:
     """Corners and unit normals, a row for each coordinate. The last block is padded with faces that draw nothing."""
-    blocks = np.zeros((-(-len(triangles) // _BLOCK), _FACE_END), f32)
+    blocks[-1] = 0
     for face in range(len(triangles)):
         block, i = face // _BLOCK, face % _BLOCK
         for corner in range(3):
@@ -77,7 +79,6 @@ def _face_blocks(triangles: NDArray) -> NDArray:
             faces[_NORMAL + i] = normal[0] / length
             faces[_NORMAL + _BLOCK + i] = normal[1] / length
             faces[_NORMAL + 2 * _BLOCK + i] = normal[2] / length
-    return blocks
 
 
 @step
@@ -143,7 +144,6 @@ def _set_up(faces: NDArray, view: NDArray, side: f32, setup: NDArray) -> None:
         right = _first_sample(_most(x0, _most(x1, x2)), side)
         first_row = _first_sample(y0, side)
         setup[_FIRST_ROW + i], setup[_LEFT + i], setup[_RIGHT + i] = first_row, left, right
-        setup[_ROWS + i] = _first_sample(y2, side) - first_row if left < right else f32(0)
 
         tiny = f32(1e-12)
         long, z_long = (x2 - x0) / (y2 - y0 + tiny), (z2 - z0) / (y2 - y0 + tiny)
@@ -151,9 +151,16 @@ def _set_up(faces: NDArray, view: NDArray, side: f32, setup: NDArray) -> None:
         z_across = (z1 - (z0 + (y1 - y0) * z_long)) / width
         setup[_X0 + i], setup[_Y0 + i], setup[_X1 + i], setup[_Y1 + i] = x0, y0, x1, y1
         setup[_LONG + i], setup[_Z0 + i], setup[_Z_LONG + i] = long, z0, z_long
-        setup[_UPPER + i], setup[_LOWER + i] = (x1 - x0) / (y1 - y0 + tiny), (x2 - x1) / (y2 - y1 + tiny)
+        upper, lower = (x1 - x0) / (y1 - y0 + tiny), (x2 - x1) / (y2 - y1 + tiny)
+        setup[_UPPER + i], setup[_LOWER + i] = upper, lower
         # Across a face seen edge-on, the slope of depth is only rounding error.
         setup[_Z_ACROSS + i] = z_across if abs(width) > f32(1e-3) else f32(0)
+
+        # Most faces of a dense mesh cross one row, between two samples. Here they are dropped eight at a time.
+        rows, y = _first_sample(y2, side) - first_row, first_row
+        on_long, on_upper, on_lower = x0 + (y - y0) * long, x0 + (y - y0) * upper, x1 + (y - y1) * lower
+        misses = (rows == f32(1)) & (np.ceil(on_long) == np.ceil(on_upper if y < y1 else on_lower))
+        setup[_ROWS + i] = f32(0) if misses | (left >= right) else rows
 
 
 @step
