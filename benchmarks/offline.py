@@ -89,7 +89,7 @@ class Bench:
 
     def untuned(self):
         """pyrender is left out: it is the slowest peer by far."""
-        header("work", "`cpu`, ms a shape", "Open3D", "PyVista", "lead", "lead with start-up", "least overlap")
+        header("work", "`cpu`, ms a shape", "fastest peer", "its ms", "lead", "lead with start-up", "least overlap")
         some, torus = self.test_split[-15:], trimesh.creation.torus(1, 0.4, 1000, 1000)
         plain = Work(self.folder("plain", some))
         cases = {
@@ -109,7 +109,8 @@ class Bench:
             ours, *peers = (self.times(work, contender) for contender in ("mv3d cpu", "open3d", "pyvista"))
             leads = (f"{min(peer[i] for peer in peers) / ours[i]:.1f}" for i in (0, 1))
             overlap = min(self.overlap(work, contender) for contender in ("open3d", "pyvista"))
-            row(name, *(f"{each:,.1f}" for each, _ in (ours, *peers)), *leads, overlap)
+            (each, _), fastest = min(zip(peers, ("open3d", "pyvista"), strict=True))
+            row(name, f"{ours[0]:,.0f}", fastest, f"{each:,.0f}", *leads, overlap)
 
     def workers(self):
         header("meshes", "1 worker, ms a shape", "2 workers", "gain", "gain with start-up")
