@@ -11,6 +11,8 @@ from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, write_receipt
 
+TAR_END = bytes(2 * tarfile.BLOCKSIZE)
+
 
 class Packed(NamedTuple):
     """One shape's tar members, ready to be appended."""
@@ -54,9 +56,8 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
             )
             tar.write(members)
             checksum.update(members)
-        end = bytes(2 * tarfile.BLOCKSIZE)
-        tar.write(end)
-        checksum.update(end)
+        tar.write(TAR_END)
+        checksum.update(TAR_END)
         receipt = Receipt(column.fingerprint, backend, tar.tell(), checksum.hexdigest(), samples, failures)
         column.folder.remove(f"{shard}.json")
         column.folder.commit(tar, f"{shard}.tar")

@@ -1,14 +1,13 @@
 """merge: a dataset's columns, joined into single tars for other loaders."""
 
 import re
-import tarfile
 from dataclasses import dataclass
 
 from mv3d.datasets.catalog import dump_json, open_catalog
 from mv3d.datasets.columns import find_column, list_columns
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import index_shards, read_packed
-from mv3d.datasets.shards import pack, unpack
+from mv3d.datasets.shards import TAR_END, pack, unpack
 from mv3d.errors import UsageError
 from mv3d.reports.progress import progress
 from mv3d.settings import MergeSettings
@@ -51,7 +50,7 @@ def merge(settings: MergeSettings) -> MergeResult:
                     tar.write(
                         pack(entry.key, {suffix: data for sample in samples for suffix, data in unpack(sample).items()})
                     )
-                tar.write(bytes(2 * tarfile.BLOCKSIZE))
+                tar.write(TAR_END)
                 out.commit(tar, name)
             written += len(entries)
             advance(len(entries))

@@ -44,9 +44,7 @@ void main() {
         assert paint is not None
         self._context.make_current()
         groups = paint.by_material()
-        corners = np.dstack(
-            [corners_with_normals(triangles), paint.colours.reshape(-1, 3, 3), paint.uv.reshape(-1, 3, 2)]
-        )
+        corners = painted_corners(triangles, paint)
         textures = [_upload(material.texture) for material, _ in groups]
         ends = np.cumsum([3 * len(faces) for _, faces in groups]).tolist()
 
@@ -59,6 +57,11 @@ void main() {
             return straight_alpha(self._draw_views(corners[np.concatenate([faces for _, faces in groups])], draw))
         finally:
             GL.glDeleteTextures(len(textures), textures)
+
+
+def painted_corners(triangles: NDArray[np.float32], paint: Paint) -> NDArray[np.float32]:
+    """(F, 3, 11): each corner's position, normal, colour and place in the texture."""
+    return np.dstack([corners_with_normals(triangles), paint.colours.reshape(-1, 3, 3), paint.uv.reshape(-1, 3, 2)])
 
 
 def _upload(picture: NDArray[np.uint8] | None) -> int:

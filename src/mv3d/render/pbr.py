@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from mv3d.errors import UsageError
 from mv3d.geometry.cameras import Cameras, look_at_origin
-from mv3d.geometry.paint import Paint
-from mv3d.render.egl import corners_with_normals
+from mv3d.geometry.paint import Paint, top_left_uv
+from mv3d.render.egl_colour import painted_corners
 from mv3d.render.egl_devices import Context
 from mv3d.render.look import LIGHT_IN_CAMERA, depth_range, straight_alpha
 
@@ -42,16 +42,10 @@ class PbrRenderer:
 
     def render(self, triangles: NDArray[np.float32], paint: Paint | None = None) -> NDArray[np.uint8]:
         assert paint is not None
-        corners = np.dstack(
-            [corners_with_normals(triangles), paint.colours.reshape(-1, 3, 3), paint.uv.reshape(-1, 3, 2)]
-        )
+        corners, groups = painted_corners(triangles, paint), paint.by_material()
         # pyrender lights one side of a face, so each gets a back. Drawn last, it loses to the file's own faces.
         backs = corners[:, ::-1] * np.array([1, 1, 1, -1, -1, -1, 1, 1, 1, 1, 1], np.float32)
-        parts = [
-            self._primitive(side[faces], material)
-            for side in (corners, backs)
-            for material, faces in paint.by_material()
-        ]
+        parts = [self._primitive(side[faces], material) for side in (corners, backs) for material, faces in groups]
         node, images = self._scene.add(self._pyrender.Mesh(parts)), []
         try:
             for pose in self._camera_to_world:
@@ -70,8 +64,9 @@ class PbrRenderer:
             metallicFactor=float(np.clip(material.metallic, 0, 1)),
             roughnessFactor=float(np.clip(material.roughness, 0, 1)),
         )
+        # pyrender counts v from the bottom, and the flip is its own inverse.
         return self._pyrender.Primitive(
-            positions, normals, texcoord_0=uv * [1, -1] + [0, 1], color_0=colours**_GAMMA, material=look
+            positions, normals, texcoord_0=top_left_uv(uv), color_0=colours**_GAMMA, material=look
         )
 
     def close(self) -> None:
