@@ -1,17 +1,22 @@
 """Everything that needs a GPU, in under ten minutes and with no download. Exits with 1 if a check fails.
 
-    python benchmarks/gpu_check.py [--mesh-dir ModelNet10]
+    python benchmarks/gpu_check.py [--mesh-dir ModelNet10] [CHECK ...]
 
 `--rehearse` runs the same steps, small, on software EGL and the CPU. It tests this script and nothing else.
 """
 
 import argparse
 import copy
+import csv
 import json
+import subprocess
 import sys
 import tempfile
 import time
 import traceback
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +27,12 @@ from mv3d.geometry.generated import KINDS, generate, off_text
 from mv3d.geometry.readers import FORMATS, format_of, read_mesh
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.geometry.surface import normalise
-from mv3d.models import MODELS, Architecture, Parts
+from mv3d.models import MODELS
 from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.loop import training_loss
+from mv3d.pipelines.training.stages import Stage
+from mv3d.pipelines.training.trainer import Trainer, training_loss
 from mv3d.render import open_renderer
+from mv3d.stream.augmentation import Augmentation
 
 
 class Checks:
@@ -55,27 +62,26 @@ class Checks:
         return {"renderer": egl.description, "least share of pixels within 8 grays": min(shares)}
 
     def offline_throughput(self):
-        """cpu goes first, so that the training checks have their views even if EGL fails."""
-        common, figures = {"mesh_dir": self.meshes, "out": self.scratch / "data"}, {}
-        mv3d.sample_points(mv3d.SampleSettings(**common))
-        for backend in ("cpu", "egl"):
-            for column in (f"{backend}-cold", backend):  # the first fills the caches of files and kernels
-                start = time.perf_counter()
-                settings = mv3d.RenderSettings(
-                    config="dodecahedron", size=self.size, backend=backend, column=column, **common
-                )
-                written = mv3d.render_views(settings).written
+        figures = {}
+        for backend in ("cpu", "egl", "auto"):
+            for copy_number in range(2):  # the first fills the caches of files and kernels
+                start, out = time.perf_counter(), self.scratch / f"{backend}-{copy_number}"
+                settings = {"mesh_dir": self.meshes, "out": out, "size": self.size, "backend": backend}
+                written = mv3d.render_views(mv3d.RenderSettings(config="dodecahedron", **settings)).written
             figures[f"{backend}, shapes a second with start-up"] = written / (time.perf_counter() - start)
         return figures
 
-    def model_matches_cpu(self, name):
+    def small_model(self, name):
         torch.manual_seed(0)
-        cameras = rig_cameras("dodecahedron", 8).positions.tolist()
-        model = MODELS[name].build(Parts(Architecture(5, self.backbone, 64, cameras, 128))).double()
+        model = mv3d.build_model(name, 5, backbone=self.backbone, pretrained=False, image_size=64)
         for layer in model.modules():
             if isinstance(layer, torch.nn.Dropout):
                 layer.p = 0
-        inputs, labels = {"views": torch.rand(8, 20, 1, 64, 64), "points": torch.randn(8, 128, 3)}, torch.arange(8) % 5
+        inputs = {"views": torch.rand(8, 20, 1, 64, 64), "points": torch.randn(8, 64 if self.rehearse else 512, 3)}
+        return model, inputs, torch.arange(8) % 5
+
+    def model_matches_cpu(self, name):
+        model, inputs, labels = self.small_model(name)
 
         def step(device, dtype, mixed=False):
             own = copy.deepcopy(model).to(device, dtype)
@@ -98,19 +104,93 @@ class Checks:
         assert figures["loss error in mixed precision"] < 0.1 and mixed_gradient.isfinite().all(), figures
         return figures
 
-    def training_throughput(self, name):
-        out, device = self.scratch / name, str(self.hardware.device)
-        settings = {"data": self.scratch / "data", "views": "cpu", "backbone": self.backbone, "pretrained": False}
+    def steps_never_wait_and_compile_alike(self, name):
+        """Compiling is left out of a rehearsal, where it would need a C++ compiler and minutes."""
+        (model, inputs, labels), device, changes = self.small_model(name), self.hardware.device, []
+        inputs, labels = {kind: x.to(device) for kind, x in inputs.items()}, labels.to(device)
+        stage = Stage(
+            name=name, model=name, epochs=1, batch_size=8, learning_rate=1e-3, optimizer="sgd", weight_decay=0
+        )
+        for compiled in (False, not self.rehearse):
+            trainer = Trainer(copy.deepcopy(model), stage, replace(self.hardware, half=None), compiled=compiled)
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                loss = trainer.step(inputs, labels).item()
+                pairs = zip(trainer.network.parameters(), model.parameters(), strict=True)
+                changes.append((loss, torch.cat([(new.detach().cpu() - old).flatten() for new, old in pairs])))
+                with self.no_waiting():
+                    trainer.step(Augmentation(mirror=True, pose="any")(inputs), labels)
+        (loss, step), (compiled_loss, compiled_step) = changes
+        figures = {
+            "loss error": abs(compiled_loss / loss - 1),
+            "step error": ((compiled_step - step).norm() / step.norm()).item(),
+        }
+        assert figures["loss error"] < 5e-3 and figures["step error"] < 0.1, figures
+        return figures
+
+    @contextmanager
+    def no_waiting(self):
+        set_mode = (lambda _: None) if self.rehearse else torch.cuda.set_sync_debug_mode
+        set_mode("error")
+        try:
+            yield
+        finally:
+            set_mode("default")
+
+    @cached_property
+    def training(self):
+        """The settings of a run on these meshes."""
+        common = {"mesh_dir": self.meshes, "out": self.scratch / "data"}
+        mv3d.sample_points(mv3d.SampleSettings(**common))
+        mv3d.render_views(mv3d.RenderSettings(config="dodecahedron", size=self.size, **common))
         small = {"point_count": 32, "batch_size": 8} if self.rehearse else {}
-        result = mv3d.train(mv3d.TrainSettings(model=name, out=out, epochs=2, device=device, **settings, **small))
-        scores = mv3d.evaluate(mv3d.EvalSettings(run=out, device=device))
-        chance = 1 / len(json.loads((out / "run.json").read_text())["classes"])
-        assert self.rehearse or scores.accuracy > 2 * chance, scores
-        return {"shapes a second": result.shapes_per_second, "accuracy after two epochs a stage": scores.accuracy}
+        return {
+            "data": str(common["out"]),
+            "backbone": self.backbone,
+            "pretrained": False,
+            "device": self.hardware.device.type,
+        } | small
+
+    def torchrun_resumes_and_predict_is_eval(self):
+        """With a process for each GPU, stopped once."""
+        out, file = self.scratch / "pvrnet", self.scratch / "train.toml"
+        settings = self.training | {"model": "pvrnet", "out": str(out), "preset": "quick", "epochs": 2, "accumulate": 2}
+        file.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
+        ranks = ["--nproc-per-node", str(max(1, torch.cuda.device_count())), "--master-addr", "127.0.0.1"]
+        command = [sys.executable, "-m", "torch.distributed.run", *ranks, "-m", "mv3d", "train", "--settings", file]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
+            next((line for line in first.stderr if "backbone epoch 1" in line), None)
+            first.terminate()
+            first.stderr.read()
+        second = subprocess.run(command, capture_output=True, text=True)
+        assert second.returncode == 0 and "Resuming" in second.stderr, second.stderr[-2000:]
+        scores = mv3d.evaluate(mv3d.EvalSettings(run=out, device=settings["device"]))
+        saved = np.load(f"{scores.folder}/predictions.npz")
+        paths = [self.meshes / source for source in saved["sources"][:40]]
+        figures = {"accuracy": scores.accuracy}
+        for device in (settings["device"], "cpu"):
+            errors = np.linalg.norm(mv3d.load(out, device).embed(paths) - saved["embeddings"][:40], axis=1)
+            figures[f"embedding error on {device}"] = float(np.median(errors) / np.linalg.norm(saved["embeddings"][0]))
+            assert figures[f"embedding error on {device}"] < 1e-3, figures
+        assert self.rehearse or scores.accuracy > 2 / len(scores.classes), scores.accuracy
+        return figures
+
+    def papers_view_gcn_throughput(self):
+        """The published schedule, cut to three epochs a stage."""
+        out, mode = self.scratch / "view-gcn", "never" if self.rehearse else "always"
+        result = mv3d.train(
+            mv3d.TrainSettings(model="view-gcn", out=out, preset="paper", epochs=3, compile=mode, **self.training)
+        )
+        with (out / "metrics.csv").open() as file:
+            epochs = [
+                [row["stage"], round(float(row["shapes_per_second"])), round(float(row["data_wait"]), 3)]
+                for row in csv.DictReader(file)
+            ]
+        return {"shapes a second and share waiting for data": epochs, "seconds": result.seconds}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help="run only the checks whose names hold one of these")
     parser.add_argument("--mesh-dir", type=Path, help="labelled meshes; without it, 2,000 are generated")
     parser.add_argument("--rehearse", action="store_true")
     arguments = parser.parse_args()
@@ -122,13 +202,17 @@ def main():
         print(f"{checks.hardware}; {len(checks.files):,} meshes; torch {torch.__version__}", flush=True)
         steps = [(checks.egl_draws_what_cpu_draws,), (checks.offline_throughput,)]
         steps += [(checks.model_matches_cpu, name) for name in MODELS]
-        steps += [(checks.training_throughput, name) for name in ("view-gcn", "pvrnet")]
+        steps += [(checks.steps_never_wait_and_compile_alike, name) for name in ("view-gcn", "pvrnet")]
+        steps += [(checks.torchrun_resumes_and_predict_is_eval,), (checks.papers_view_gcn_throughput,)]
         for check, *names in steps:
+            title = " ".join([check.__name__, *names])
+            if not any(word in title for word in arguments.checks or [""]):
+                continue
             try:
                 outcome = f"ok {json.dumps(check(*names))}"
             except Exception:
                 failed, outcome = failed + 1, f"FAILED\n{traceback.format_exc()}"
-            print(check.__name__, *names, outcome, flush=True)
+            print(title, outcome, flush=True)
     sys.exit(bool(failed))
 
 

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from hypothesis import settings
+from runs import train
 from scenes import missing, write_collection
 
 import mv3d
@@ -51,3 +52,24 @@ def prepared(tmp_path_factory):
 def scratch(prepared, tmp_path):
     """A copy of `prepared` to change."""
     return shutil.copytree(prepared, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def run(prepared, tmp_path_factory):
+    """An MVCNN run that has learnt `prepared`."""
+    out = tmp_path_factory.mktemp("runs") / "mvcnn"
+    train(prepared, out, epochs=15, batch_size=4)
+    return out
+
+
+@pytest.fixture(scope="session")
+def brief_run(prepared, tmp_path_factory):
+    """Gives a run of any model, after one epoch a stage."""
+    folder = tmp_path_factory.mktemp("brief")
+
+    def of(model):
+        if not (folder / model).exists():
+            train(prepared, folder / model, model, batch_size=4)
+        return folder / model
+
+    return of

@@ -45,7 +45,13 @@ def test_refused_meshes_are_listed_as_text_and_give_status_3(tmp_path, capsys, m
         ("train --model view-gcn --data {}/data", 2, "--views one of: views-circle-32, views-dodecahedron-32"),
         ("train --model dgcnn --data {}/meshes", 1, "is not a dataset"),
         ("train --model dgcnn --data {}/data --device abacus", 2, "--device abacus cannot be used"),
+        ("train --model dgcnn --data {}/data --levels 2", 2, "--levels is no setting of dgcnn"),
+        ("train --model gcn --data {}/data", 2, "Choose from: view-gcn, pvrnet"),
         ("eval {}/data", 2, "no finished run"),
+        ("sweep all --data {}/data", 2, "Choose from: view-gcn-ablation"),
+        ("search {}/data a.off", 2, "Make one with mv3d index"),
+        ("predict {}/data", 2, "at least one mesh"),
+        ("export {}/data --out model", 2, "ends in .onnx"),
     ],
 )
 def test_a_mistake_gets_one_sentence_and_leaves_nothing(
@@ -74,3 +80,12 @@ def test_the_offline_commands_load_no_heavy_library_in_their_own_process(tmp_pat
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert "1 written" in out and out.endswith("[]\n")
+
+
+def test_a_settings_file_gives_flags_and_flags_override_it(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_mesh(tmp_path / "parts/a.off")
+    (tmp_path / "job.toml").write_text('mesh-dir = "parts"\npoints = 8\nout = "data"')
+    assert "data/points-16: 1 written" in run(capsys, "sample-points", "--settings", "job.toml", "--points", 16)[1]
+    (tmp_path / "job.toml").write_text('points = "many"')
+    assert "points cannot be 'many'" in run(capsys, "sample-points", "--settings", "job.toml")[2]

@@ -1,9 +1,11 @@
+import pytest
 import torch
 from literal import assert_same, randomised
 from torch.nn import BatchNorm1d
 
 from mv3d.models.dgcnn import PointEncoder
-from mv3d.models.point_layers import EdgeConv, PooledLayer, nearest_points
+from mv3d.models.neighbours import nearest_points
+from mv3d.models.point_layers import EdgeConv, PooledLayer
 
 
 def literal_neighbours(features, count):
@@ -39,8 +41,9 @@ def literal_encoder(own, points):
     return literal_pool(own.pool, torch.cat(layers, dim=-1))
 
 
-def test_nearest_points_are_those_of_a_full_sort():
-    features = torch.randn(2, 50, 6, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("points", [50, 200, 203])
+def test_nearest_points_are_those_of_a_full_sort(points):
+    features = torch.randn(2, points, 6, generator=torch.Generator().manual_seed(0)).double()
     assert torch.equal(nearest_points(features, 7).sort().values, literal_neighbours(features, 7).sort().values)
 
 
@@ -57,5 +60,7 @@ def test_pooling_equals_the_one_that_keeps_every_point():
     assert_same(randomised(PooledLayer(5, 16)), PooledLayer.forward, literal_pool, torch.randn(3, 17, 5).double() + 2)
 
 
-def test_the_whole_encoder_equals_the_literal_one():
+@pytest.mark.parametrize("compiling", [False, True])
+def test_the_whole_encoder_equals_the_literal_one(compiling, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
     assert_same(randomised(PointEncoder()), PointEncoder.forward, literal_encoder, torch.randn(4, 40, 3).double())

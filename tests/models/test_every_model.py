@@ -1,12 +1,14 @@
 import pytest
 import timm
 import torch
+from literal import assert_same
 
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import MODELS, Architecture, Parts
 from mv3d.models.backbones import Backbone
-from mv3d.pipelines.training.loop import training_loss
+from mv3d.models.gray_stem import GrayStem
+from mv3d.pipelines.training.trainer import training_loss
 
 LABELS = torch.tensor([0, 1, 2, 0, 1, 2])
 
@@ -87,3 +89,15 @@ def test_pretrained_weights_load_from_a_folder_and_see_gray_as_normalised_rgb(tm
 def test_an_unknown_backbone_is_a_usage_error():
     with pytest.raises(UsageError, match="no model called resnet19"):
         Backbone("resnet19", 32, pretrained=False)
+
+
+def test_the_gray_stem_equals_the_convolution_of_normalised_rgb():
+    torch.manual_seed(0)
+    stem = GrayStem(torch.nn.Conv2d(3, 4, 7, 2, 3), torch.rand(3, 1, 1), 0.5 + torch.rand(3, 1, 1)).double()
+
+    def literal(own, gray):
+        return torch.nn.functional.conv2d((gray - own.mean) / own.std, own.weight, own.bias, 2, 3)
+
+    assert_same(stem, GrayStem.forward, literal, torch.rand(2, 1, 18, 18).double())
+    backbone, gray = Backbone("resnet18", 32, pretrained=False).eval(), torch.rand(1, 2, 1, 32, 32)
+    torch.testing.assert_close(backbone(gray), backbone(gray.repeat(1, 1, 3, 1, 1)))

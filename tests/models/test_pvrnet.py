@@ -1,3 +1,4 @@
+import pytest
 import torch
 from literal import assert_same, randomised
 
@@ -20,16 +21,17 @@ def literal_head(model, views, clouds):
         enhanced = [v * (1 + score) for v, score in zip(shape_views, scores, strict=True)]  # eq. 2
         single = torch.stack([mlp(model.fuse_single, p, v).relu() for v in enhanced]).max(dim=0).values  # eq. 3, 4
         best = [enhanced[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i].item())]
-        sets = [
-            fuse(torch.cat([p, *best[:k]])).relu() for k, fuse in zip((2, 3, 4), model.fuse_sets, strict=True)
-        ]  # eq. 5
-        fused.append(torch.cat([single, sum(sets) / 3]))  # eq. 6, 7
+        sets = [fuse(torch.cat([p, *best[:k]])).relu() for k, fuse in enumerate(model.fuse_sets, 2)]  # eq. 5
+        fused.append(torch.cat([single, sum(sets) / len(sets)] if sets else [single]))  # eq. 6, 7
     return model.classify(model.embed(torch.stack(fused)))
 
 
-def test_the_head_is_equations_1_to_7():
+@pytest.mark.parametrize("largest_set", [1, 2, 4])
+def test_the_head_is_equations_1_to_7(largest_set):
+    model = randomised(PVRNet(extractor(6), extractor(8), 3, largest_set))
+    assert [fuse.in_features for fuse in model.fuse_sets] == [24, 32, 40][: largest_set - 1]
     assert_same(
-        randomised(PVRNet(extractor(6), extractor(8), 3)),
+        model,
         lambda own, views, clouds: own.head({"views": views, "points": clouds}).logits,
         literal_head,
         torch.randn(5, 12, 6).double(),

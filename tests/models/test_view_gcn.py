@@ -8,7 +8,8 @@ from torch.nn.functional import cross_entropy, leaky_relu
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models.view_gcn import LocalConvolution, MessagePassing, ViewGCN
 from mv3d.models.view_graph import farthest_views, level_sizes, neighbourhoods
-from mv3d.pipelines.training.loop import training_loss
+from mv3d.pipelines.training.trainer import training_loss
+from mv3d.settings import ViewGCNVariant
 
 WIDTH = 8
 
@@ -37,14 +38,16 @@ def normalise_rows(norm, rows):
     return leaky_relu(torch.nn.BatchNorm1d.forward(norm, rows.flatten(0, 1)), 0.2).view_as(rows)
 
 
-def literal_convolution(layer, features, cameras, size):
+def literal_convolution(layer, features, cameras, size, edges="learned"):
     """Eq. 1 to 3."""
     mixed = []
     for f, v in zip(features, cameras, strict=True):
         adjacency = f.new_zeros(len(v), len(v))
         for i in range(len(v)):
             for j in literal_neighbours(v, i, size):
-                adjacency[i, j] = layer.edge_weight(torch.cat([v[i], v[j], v[i] - v[j], (v[i] - v[j]).norm()[None]]))[0]
+                relation = torch.cat([v[i], v[j], v[i] - v[j], (v[i] - v[j]).norm()[None]])
+                fixed = {"binary": 1, "distance": math.exp(-relation[-1])}
+                adjacency[i, j] = fixed[edges] if edges in fixed else layer.edge_weight(relation)[0]
         mixed.append(adjacency @ f @ layer.project.weight.T)
     return normalise_rows(layer.activate[0], torch.stack(mixed))
 
@@ -75,20 +78,28 @@ def literal_sampling(layer, f, v, size, count):
     return chosen, logits
 
 
-def literal_loss(model, features, labels, size, counts):
+def literal_loss(model, features, labels, size, counts, variant):
     """Eq. 7 and 8, with the view loss averaged."""
     cameras, pooled, view_losses = model.cameras.expand(len(features), -1, -1), [], []
-    for level in range(3):
-        features = literal_convolution(model.convolutions[level], features, cameras, size)
-        pooled.append(features.max(dim=1).values)
-        if level < 2:
-            features, kept = literal_messages(model.messages[level], features), []
+    for level in range(len(counts) + 1):
+        if variant.local_convolution:
+            features = literal_convolution(model.convolutions[level], features, cameras, size, variant.edges)
+        if not variant.pool_after_messages:
+            pooled.append(features.max(dim=1).values)
+        if variant.message_passing and (level < len(counts) or variant.pool_after_messages):
+            features = literal_messages(model.messages[level], features)
+        if variant.pool_after_messages:
+            pooled.append(features.max(dim=1).values)
+        if level < len(counts):
+            kept = []
             for f, v, label in zip(features, cameras, labels, strict=True):
-                chosen, logits = literal_sampling(model.samplings[level], f, v, size, counts[level])
+                chosen, logits = literal_farthest(v, counts[level]), []
+                if variant.coarsening == "selective":
+                    chosen, logits = literal_sampling(model.samplings[level], f, v, size, counts[level])
                 kept.append((f[chosen], v[chosen]))
-                view_losses += [cross_entropy(guess, label) for guess in logits]
+                view_losses += [cross_entropy(guess, label) for guess in logits if variant.view_loss]
             features, cameras = map(torch.stack, zip(*kept, strict=True))
-    return cross_entropy(model.classify(torch.cat(pooled, dim=1)), labels) + torch.stack(view_losses).mean()
+    return cross_entropy(model.classify(torch.cat(pooled, dim=1)), labels) + sum(view_losses) / (len(view_losses) or 1)
 
 
 def test_neighbours_on_the_circle_are_the_adjacent_cameras():
@@ -128,14 +139,33 @@ def test_message_passing_is_equations_4_and_5():
     )
 
 
-@pytest.mark.parametrize(("name", "size", "counts"), [("circle", 3, (6, 3)), ("dodecahedron", 4, (10, 5))])
-def test_the_whole_head_and_its_loss_are_equations_1_to_8(name, size, counts):
-    backbone = torch.nn.Identity()
+@pytest.mark.parametrize(
+    ("name", "counts", "settings"),
+    [
+        ("circle", (6, 3), {}),
+        ("dodecahedron", (10, 5), {}),
+        ("irregular", (6, 3), {}),
+        ("circle", (6, 3), {"local_convolution": False}),
+        ("circle", (6, 3), {"message_passing": False}),
+        ("circle", (6, 3), {"coarsening": "farthest"}),
+        ("circle", (6, 3), {"edges": "binary"}),
+        ("circle", (6, 3), {"edges": "distance"}),
+        ("circle", (6, 3), {"view_loss": False}),
+        ("circle", (6, 3), {"pool_after_messages": True}),
+        ("circle", (), {"levels": 1}),
+        ("circle", (7, 4, 2), {"levels": 4, "sampling_rate": 0.6}),
+    ],
+)
+def test_the_whole_head_and_its_loss_are_equations_1_to_8(name, counts, settings):
+    backbone, variant = torch.nn.Identity(), ViewGCNVariant(**settings)
     backbone.width = WIDTH
-    model, labels = randomised(ViewGCN(backbone, 3, rig(name), WIDTH)), torch.tensor([2, 0])
+    model, labels = randomised(ViewGCN(backbone, 3, rig(name), WIDTH, variant)), torch.tensor([2, 0])
+    features = torch.randn(2, len(rig(name)), WIDTH).double()
     assert_same(
         model,
         lambda own, f: training_loss(own.head({"views": f}), labels),
-        lambda own, f: literal_loss(own, f, labels, size, counts),
-        torch.randn(2, len(rig(name)), WIDTH).double(),
+        lambda own, f: literal_loss(own, f, labels, 3 if name == "circle" else 4, counts, variant),
+        features,
     )
+    training_loss(model.head({"views": features}), labels).backward()
+    assert all(p.grad is not None for p in model.parameters() if p.requires_grad)  # which DDP needs

@@ -117,17 +117,15 @@ def test_a_fault_of_the_machine_is_retried_and_only_a_repeated_crash_is_blamed_o
 
 def test_a_renderer_that_goes_blank_is_a_fault_of_the_machine(monkeypatch, prepared):
     from mv3d.datasets.catalog import open_catalog
-    from mv3d.pipelines.prepare import recipes, worker
+    from mv3d.pipelines.prepare import making, recipes
     from mv3d.render.cpu import CpuRenderer
 
     recipe = recipes.view_recipe(mv3d.RenderSettings(config="circle", size=16, mesh_dir=""))
-    job = worker.Job(Folder.at(prepared / "meshes"), None, "none", recipe, "cpu", None, 60)
-    monkeypatch.setattr(worker, "_job", job, raising=False)
-    monkeypatch.setattr(worker, "_maker", lambda: ("cpu", recipes.open_maker(recipe, "cpu", 0)))
+    job = making.Job(Folder.at(prepared / "meshes"), None, "none", recipe, "cpu", None, 60)
     render = CpuRenderer.render
     monkeypatch.setattr(CpuRenderer, "render", lambda *arguments: 0 * render(*arguments))
     with pytest.raises(MachineError, match="test shape"):
-        worker._run(worker.Task(open_catalog(Folder.at(prepared / "data")).shapes[0], 0, None, {}))
+        making.Preparer(job).run(making.Task(open_catalog(Folder.at(prepared / "data")).shapes[0], 0, None, {}))
 
 
 def test_a_shape_that_shows_in_no_view_or_is_too_large_is_refused(tmp_path):

@@ -14,7 +14,7 @@ import mv3d
 from mv3d.datasets.catalog import key_of, open_catalog
 from mv3d.datasets.folder import Folder, Stamp
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.pipelines.prepare.pool import allowed_cores
+from mv3d.pipelines.cores import allowed_cores
 
 CIRCLE = "data/views-circle-32"
 

@@ -1,10 +1,11 @@
+import copy
 import csv
 import json
 import shutil
 
 import pytest
-import safetensors.torch
 import torch
+from runs import evaluate, train, weights
 from scenes import write_mesh
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -12,41 +13,23 @@ import mv3d
 from mv3d.datasets.catalog import key_of, open_catalog
 from mv3d.datasets.columns import find_column
 from mv3d.datasets.folder import Folder
-from mv3d.pipelines.training.presets import PRESETS
-from mv3d.pipelines.training.splits import training_shapes
-
-
-def train(root, out, model="mvcnn", **settings):
-    small = {"preset": "quick", "backbone": "test_resnet", "pretrained": False, "epochs": 1, "device": "cpu"}
-    views = "views-dodecahedron-32" if model == "view-gcn" else "views-circle-32"
-    mv3d.train(mv3d.TrainSettings(model=model, data=root / "data", out=out, views=views, **small | settings))
-    return json.loads((out / "run.json").read_text())
-
-
-def weights(run):
-    return safetensors.torch.load_file(run / "weights.safetensors")
-
-
-def evaluate(run, **settings):
-    return mv3d.evaluate(mv3d.EvalSettings(run=run, device="cpu", **settings))
-
-
-@pytest.fixture(scope="module")
-def run(prepared, tmp_path_factory):
-    out = tmp_path_factory.mktemp("runs") / "mvcnn"
-    train(prepared, out, epochs=15, batch_size=4)
-    return out
+from mv3d.models import MODELS
+from mv3d.models.backbones import Backbone
+from mv3d.pipelines.training.devices import choose_hardware
+from mv3d.pipelines.training.planning import make_plan
+from mv3d.pipelines.training.presets import Task, paper_stages
+from mv3d.pipelines.training.splits import divide
+from mv3d.pipelines.training.stages import Stage
+from mv3d.pipelines.training.trainer import Trainer
 
 
 @pytest.mark.parametrize(
     ("model", "preset", "stages"),
     [
         ("view-gcn", "paper", ["single-views", "view-gcn"]),
-        ("view-gcn", "default", ["single-views", "head", "view-gcn"]),
         ("view-gcn", "quick", ["backbone", "head"]),
         ("pvrnet", "paper", ["mvcnn", "dgcnn", "fusion", "pvrnet"]),
-        ("pvrnet", "default", ["single-views", "dgcnn", "head", "pvrnet"]),
-        ("pvrnet", "quick", ["backbone", "dgcnn", "head"]),
+        ("pvrnet", "default", ["backbone", "dgcnn", "head"]),
         ("mvcnn", "paper", ["mvcnn"]),
         ("dgcnn", "default", ["dgcnn"]),
     ],
@@ -95,7 +78,8 @@ def test_duplicates_never_straddle_the_validation_split(tmp_path):
             write_mesh(tmp_path / f"meshes/{kind}/train/{number}.off", kind, number % 10)
     mv3d.sample_points(mv3d.SampleSettings(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", points=8))
     dataset = Folder.at(tmp_path / "data")
-    _, held = training_shapes(open_catalog(dataset), {"points": find_column(dataset, "points", None)}, True)
+    columns, settings = {"points": find_column(dataset, "points", None)}, mv3d.TrainSettings(model="dgcnn", data="")
+    held = divide(open_catalog(dataset), columns, True, settings).validation
     numbers = {key_of(f"{kind}/train/{n}.off"): (kind, n % 10) for kind in ("bottle", "gear") for n in range(30)}
     assert len(held) == 6 and len({numbers[entry.key] for entry in held}) == 2
 
@@ -141,10 +125,64 @@ def test_the_paper_schedules_are_the_published_ones():
     def rate(stage, epoch):
         return stage.learning_rate * stage.rate_factor(epoch, 0)
 
-    single, whole = PRESETS["paper"]("view-gcn", 20).stages["view-gcn"]
+    single, whole = paper_stages(Task("view-gcn", ("views",), 20))
     assert (single.epochs, single.batch_size * 20, whole.epochs, whole.batch_size) == (30, 400, 15, 20)
     assert [rate(single, epoch) for epoch in (0, 9.9, 10, 29)] == pytest.approx([1e-2, 1e-2, 5e-3, 2.5e-3])
     assert [rate(whole, epoch) for epoch in (0, 0.5, 1, 8, 15)] == pytest.approx([0, 5e-4, 1e-3, 1e-3 / 2**0.5, 0])
-    mvcnn, dgcnn, fusion, joint = PRESETS["paper"]("pvrnet", 12).stages["pvrnet"]
+    mvcnn, dgcnn, fusion, joint = paper_stages(Task("pvrnet", ("views", "points"), 12))
     assert [stage.epochs for stage in (mvcnn, dgcnn, fusion, joint)] == [40, 250, 10, 90]
     assert [rate(mvcnn, 5), rate(dgcnn, 20), rate(fusion, 6), rate(joint, 0)] == pytest.approx([5e-4, 7e-4, 3e-3, 9e-4])
+
+
+def test_a_frozen_backbone_stays_as_it_was_and_sees_each_shape_once(prepared, tmp_path, monkeypatch):
+    seen, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda own, views: seen.append(views.shape[:2]) or forward(own, views))
+    for name, epochs in (("a", 1), ("b", 3)):
+        record = train(prepared, tmp_path / name, "view-gcn", freeze=True, epochs=epochs)
+    assert [stage["name"] for stage in record["stages"]] == ["head"]
+    assert sum(shapes for shapes, views in seen if views == 20) == 2 * 24
+    short, long = weights(tmp_path / "a"), weights(tmp_path / "b")
+    assert all(torch.equal(short[name], long[name]) for name in long if name.startswith("extractors."))
+    assert not torch.equal(short["classify.weight"], long["classify.weight"])
+
+
+@pytest.mark.parametrize("passes", [2, 3])
+def test_accumulation_gives_the_whole_batchs_step(passes):
+    torch.manual_seed(0)
+    model = mv3d.build_model("mvcnn", 3, backbone="test_vit", pretrained=False, image_size=32).double()
+    stage = Stage(name="", model="", epochs=1, batch_size=7, learning_rate=0.1, optimizer="sgd")
+    inputs, results = {"views": torch.rand(7, 2, 1, 32, 32).double()}, []
+    for count in (1, passes):
+        trainer = Trainer(copy.deepcopy(model), stage, choose_hardware("cpu", exact=True), passes=count)
+        results.append([trainer.step(inputs, torch.arange(7) % 3), *trainer.network.parameters()])
+    torch.testing.assert_close(*results)
+
+
+def test_a_small_dataset_gets_more_epochs_and_a_transformer_a_gentler_start(prepared):
+    def stages(**settings):
+        own = mv3d.TrainSettings(
+            model="mvcnn", data=prepared / "data", views="views-circle-32", pretrained=False, **settings
+        )
+        return make_plan(own, choose_hardware("cpu")).stages
+
+    assert all(stage.epochs * (21 // stage.batch_size) >= 100 for stage in stages(backbone="test_resnet"))
+    assert [Backbone(name, 32, False).is_transformer for name in ("test_vit", "test_resnet")] == [True, False]
+
+
+def test_a_model_from_outside_is_trained_scored_and_loaded(prepared, tmp_path, monkeypatch):
+    class Sum(mv3d.Network):
+        def __init__(self, parts):
+            super().__init__(views=parts.views)
+            self.classify = torch.nn.Linear(parts.views.width, parts.classes)
+
+        def head(self, features):
+            return mv3d.Output(self.classify(pooled := features["views"].sum(dim=1)), pooled)
+
+    mv3d.register_model("sum", Sum)
+    try:
+        train(prepared, tmp_path, "sum")
+        assert evaluate(tmp_path).scored == 6 and isinstance(mv3d.load(tmp_path).network, Sum)
+    finally:
+        del MODELS["sum"]
+    with pytest.raises(mv3d.UsageError, match="register_model"):
+        mv3d.load(tmp_path)

@@ -7,11 +7,12 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, make_dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import mv3d
 from mv3d.cli import summaries
+from mv3d.cli.flags import parse
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.settings import Settings
 
@@ -24,8 +25,10 @@ class Command(NamedTuple):
     settings: type[Settings]
     function: str
     summary: Callable[[Any], str]
-    positional: str | None = None
-    """The setting that is given without its flag."""
+    positional: tuple[str, ...] = ()
+    """The settings that are given without their flags."""
+    table: Callable[[Any], str] | None = None
+    """The result as CSV."""
 
 
 COMMANDS = {
@@ -33,25 +36,27 @@ COMMANDS = {
     "scan": Command(mv3d.ScanSettings, "scan", summaries.scan),
     "render": Command(mv3d.RenderSettings, "render_views", summaries.column),
     "sample-points": Command(mv3d.SampleSettings, "sample_points", summaries.column),
+    "import-images": Command(mv3d.ImportSettings, "import_images", summaries.column, ("image_dir",)),
+    "inspect": Command(mv3d.InspectSettings, "inspect", summaries.inspect, ("dataset",)),
+    "merge": Command(mv3d.MergeSettings, "merge", summaries.merge, ("dataset",)),
     "train": Command(mv3d.TrainSettings, "train", summaries.train),
-    "eval": Command(mv3d.EvalSettings, "evaluate", summaries.scores, positional="run"),
-    "import-images": Command(mv3d.ImportSettings, "import_images", summaries.column, positional="image_dir"),
-    "inspect": Command(mv3d.InspectSettings, "inspect", summaries.inspect, positional="dataset"),
-    "merge": Command(mv3d.MergeSettings, "merge", summaries.merge, positional="dataset"),
+    "eval": Command(mv3d.EvalSettings, "evaluate", summaries.scores, ("run",)),
+    "compare": Command(mv3d.CompareSettings, "compare", summaries.compare, ("first", "second")),
+    "robustness": Command(mv3d.RobustnessSettings, "robustness", summaries.robustness, ("run",)),
+    "sweep": Command(mv3d.SweepSettings, "sweep", summaries.sweep, ("set",)),
+    "score-shrec17": Command(mv3d.Shrec17Settings, "score_shrec17", summaries.shrec17, ("results",)),
+    "predict": Command(mv3d.PredictSettings, "predict", summaries.predict, ("run", "meshes"), summaries.predict_csv),
+    "index": Command(mv3d.IndexSettings, "index", summaries.index, ("run",)),
+    "search": Command(mv3d.SearchSettings, "search", summaries.search, ("index", "mesh")),
+    "export": Command(mv3d.ExportSettings, "export", summaries.export, ("run",)),
     "doctor": Command(mv3d.DoctorSettings, "doctor", summaries.doctor),
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Output:
-    json: bool = False
-    """Print the result as one JSON object."""
 
 
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     parser = argparse.ArgumentParser(
-        prog="mv3d", description="From a folder of 3D meshes to a trained shape classifier."
+        prog="mv3d", description="From a folder of 3D meshes to a trained shape classifier and a shape search."
     )
     names = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
@@ -71,20 +76,6 @@ def train() -> int:
     return _run("train", sys.argv[1:])
 
 
-def _parse(name: str, arguments: list[str]) -> tuple[Any, bool]:
-    import tyro
-
-    command = COMMANDS[name]
-    # Declared again only to mark it; its help is still found in the settings class.
-    marked = [(command.positional, tyro.conf.Positional[str])] if command.positional else []
-    flags = make_dataclass("Flags", marked, bases=(_Output, command.settings), frozen=True, kw_only=True)
-    options = (tyro.conf.FlagCreatePairsOff,) * (name != "train")
-    given = vars(
-        tyro.cli(flags, args=arguments, prog=f"mv3d {name}", description=command.settings.__doc__, config=options)
-    )
-    return command.settings(**{key: value for key, value in given.items() if key != "json"}), given["json"]
-
-
 def _run(name: str, arguments: list[str]) -> int:
     # torch reads this at its first allocation. Without huge pages, faults take a third of DGCNN's time on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -92,12 +83,16 @@ def _run(name: str, arguments: list[str]) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        settings, as_json = _parse(name, arguments)
-        result = getattr(mv3d, COMMANDS[name].function)(settings)
+        command = COMMANDS[name]
+        settings, form = parse(name, command.settings, command.positional, command.table is not None, arguments)
+        result = getattr(mv3d, command.function)(settings)
+        if name == "train" and "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
+            return 0  # under torchrun, the first process prints the result
         failures = getattr(result, "failures", [])
         for failure in failures:
             log.warning("%s: %s", failure.source, failure.cause)
-        print(json.dumps(asdict(result)) if as_json else _printable(COMMANDS[name].summary(result)))
+        show = command.table if form == "csv" and command.table else command.summary
+        print(json.dumps(asdict(result)) if form == "json" else _printable(show(result)))
         if not getattr(result, "sound", True):
             return FAILED
         return SOME_REFUSED if len(failures) > getattr(settings, "max_failed", 0) else 0

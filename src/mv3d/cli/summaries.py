@@ -2,16 +2,24 @@
 
 from typing import TYPE_CHECKING
 
+from mv3d.reports.wording import POSES, aligned, percent, points, size_text
+
 if TYPE_CHECKING:
     from mv3d.pipelines.demo import DemoResult
     from mv3d.pipelines.doctor import DoctorResult
+    from mv3d.pipelines.experiments.robustness import RobustnessResult
+    from mv3d.pipelines.experiments.sweep import SweepResult
+    from mv3d.pipelines.inference.classifier import PredictResult
+    from mv3d.pipelines.inference.export import ExportResult
+    from mv3d.pipelines.inference.indexing import IndexResult
+    from mv3d.pipelines.inference.searching import SearchResult
     from mv3d.pipelines.inspection import InspectResult
     from mv3d.pipelines.merging import MergeResult
     from mv3d.pipelines.prepare.commands import ColumnResult, ScanResult
-    from mv3d.pipelines.training.evaluation import Scores
+    from mv3d.pipelines.scoring.evaluation import Comparison
+    from mv3d.pipelines.scoring.ranked_lists import Shrec17Scores
+    from mv3d.pipelines.scoring.scores import Scores
     from mv3d.pipelines.training.train import TrainResult
-
-_POSES = {"none": "posed as in their files", "upright": "turned at random about the up axis", "any": "in random poses"}
 
 
 def scan(result: "ScanResult") -> str:
@@ -29,15 +37,116 @@ def train(result: "TrainResult") -> str:
     return f"{result.run}: trained in {result.seconds / 60:.1f} min{validation}. Score it with mv3d eval."
 
 
-def scores(result: "Scores") -> str:
+def _headline(result: "Scores") -> str:
     low, high = result.accuracy_interval
-    retrieval = "undefined: no class has two shapes" if result.map is None else f"{result.map:.1%}  (standard protocol)"
+    others = f"pvrnet {percent(result.pvrnet_map)}, shrec17 {percent(result.shrec17['micro'].map)}"
     return (
-        f"{result.model} on {result.split}: {result.scored:,} of {result.listed:,} shapes, {_POSES[result.rotate]}\n"
+        f"{result.model} on {result.split}: {result.scored:,} of {result.listed:,} shapes, {POSES[result.rotate]}\n"
         f"  accuracy        {result.accuracy:.1%}  (95% interval {low:.1%} to {high:.1%})\n"
         f"  class accuracy  {result.class_accuracy:.1%}\n"
-        f"  retrieval mAP   {retrieval}"
+        f"  retrieval mAP   {percent(result.map)}  (standard protocol; {others})"
     )
+
+
+def scores(result: "Scores") -> str:
+    rows = [["class", "shapes", "accuracy", "precision", "mAP", "most often called"]]
+    for number, (own, counts) in enumerate(zip(result.classes, result.confusion, strict=True)):
+        count, other = max((count * (given != number), given) for given, count in enumerate(counts))
+        figures = map(percent, (own.accuracy, own.precision, own.map))
+        rows.append([own.label, str(own.shapes), *figures, f"{result.classes[other].label} ({count})" if count else ""])
+    files = [f"The predictions, confusion matrix and curves are in {result.folder}"] * bool(result.folder)
+    return "\n".join([aligned(rows), "", _headline(result), *files, *[f"Open {result.report}"] * bool(result.report)])
+
+
+def compare(result: "Comparison") -> str:
+    rows = [["", "first", "second", "difference in points (95% interval)", ""]]
+    for name, own in (("accuracy", result.accuracy), ("class accuracy", result.class_accuracy), ("mAP", result.map)):
+        if own:
+            verdict = "within the noise" if own.interval[0] <= 0 <= own.interval[1] else ""
+            rows.append([name, percent(own.first), percent(own.second), points(own.difference, own.interval), verdict])
+    return (
+        f"{aligned(rows)}\nOf {result.shapes:,} shapes, only {result.first} is right on {result.only_first:,}, "
+        f"and only {result.second} on {result.only_second:,} (McNemar's p = {result.p_value:.2g})."
+    )
+
+
+def robustness(result: "RobustnessResult") -> str:
+    rows = [
+        [
+            row.condition,
+            percent(row.accuracy),
+            " to ".join(map(percent, row.accuracy_interval)),
+            percent(row.class_accuracy),
+        ]
+        for row in result.rows
+    ]
+    return aligned([[f"{result.model}, {result.scored:,} shapes", "accuracy", "95% interval", "class accuracy"], *rows])
+
+
+def sweep(result: "SweepResult") -> str:
+    return f"{result.table}\nThe runs, table.md and table.csv are in {result.folder}"
+
+
+def shrec17(result: "Shrec17Scores") -> str:
+    rows = [[name, *(f"{value:.4f}" for value in vars(getattr(result, name)).values())] for name in ("micro", "macro")]
+    table = aligned([["", "P@N", "R@N", "F1@N", "mAP", "NDCG"], *rows])
+    return f"{result.results}: {result.queries:,} of {result.listed:,} queries\n{table}"
+
+
+def predict(result: "PredictResult") -> str:
+    rows = [
+        [
+            p.source,
+            *(f"{guess.label} {guess.probability:.1%}" for guess in p.top),
+            "unlike anything in training" * bool(p.unfamiliar),
+        ]
+        for p in result.predictions
+    ]
+    remark = "" if result.calibrated else "\nThis run is not calibrated, so take its probabilities only as a ranking."
+    return aligned(rows) + remark if rows else "No shape could be read."
+
+
+def predict_csv(result: "PredictResult") -> str:
+    from mv3d.datasets.catalog import csv_table
+
+    ranks = range(2, 1 + max((len(p.top) for p in result.predictions), default=0))
+    heading = [
+        "source",
+        "label",
+        "probability",
+        "unfamiliar",
+        *(f"{n}_{r}" for r in ranks for n in ("label", "probability")),
+    ]
+    rows = (
+        [
+            p.source,
+            p.label,
+            p.probability,
+            p.unfamiliar,
+            *(value for guess in p.top[1:] for value in vars(guess).values()),
+        ]
+        for p in result.predictions
+    )
+    return csv_table([heading, *rows]).replace("\r\n", "\n").rstrip("\n")
+
+
+def index(result: "IndexResult") -> str:
+    counts = f"{result.written:,} embedded, {result.skipped:,} already there, {result.failed:,} failed"
+    return f"{result.index}: {result.shapes:,} shapes; {counts}"
+
+
+def search(result: "SearchResult") -> str:
+    several = len({match.folder for match in result.results}) > 1
+    rows = [[f"{m.distance:.4g}", size_text(m.extents), f"{m.folder}/" * several + m.source] for m in result.results]
+    table = aligned([["distance", "size", "shape"], ["", size_text(result.extents), "the query"], *rows])
+    return "\n".join(
+        [table, *["No shape is of that size."] * (not rows), *[f"Open {result.picture}"] * bool(result.picture)]
+    )
+
+
+def export(result: "ExportResult") -> str:
+    inputs = " and ".join(f"{name} ({', '.join(map(str, shape))})" for name, shape in result.inputs.items())
+    return f"{result.file}: takes {inputs}, and gives logits and embedding"
 
 
 def inspect(result: "InspectResult") -> str:
@@ -64,4 +173,4 @@ def doctor(result: "DoctorResult") -> str:
 
 def demo(result: "DemoResult") -> str:
     closing = f"Chance is {result.chance:.1%}. The meshes, the dataset and the runs are in {result.folder}."
-    return "\n".join([*map(scores, result.scores), closing])
+    return "\n".join([*map(_headline, result.scores), closing, *(f"Open {own.report}" for own in result.scores)])

@@ -6,8 +6,10 @@ import io
 import json
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mv3d.datasets.folder import Folder, Stamp
@@ -78,6 +80,11 @@ def dump_json(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
 
 
+def digest(value: Any) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
 def read_versioned(folder: Folder, name: str) -> dict[str, Any] | None:
     """A JSON file that states its format version, or None if there is no such file."""
     data = folder.read_if_present(name)
@@ -145,16 +152,17 @@ def write_catalog(dataset: Folder, catalog: Catalog) -> None:
         "normalisation": catalog.normalisation,
         "splits": catalog.splits,
     }
-    table = io.StringIO()
-    rows = csv.writer(table)
-    rows.writerow(_HEADER)
-    rows.writerows(
-        (s.key, _to_cell(s.source), _to_cell(s.label or ""), s.split, s.shard, *s.stamp, _to_cell(s.group or ""))
-        for s in catalog.shapes
-    )
+    rows = ((s.key, s.source, s.label, s.split, s.shard, *s.stamp, s.group) for s in catalog.shapes)
+    table = csv_table(chain([_HEADER], rows))
     # Classes are only ever appended, so the new dataset.json suits the old catalog too.
     dataset.write("dataset.json", dump_json(about))
-    dataset.write("catalog.csv", table.getvalue().encode(errors="surrogateescape"))
+    dataset.write("catalog.csv", table.encode(errors="surrogateescape"))
+
+
+def csv_table(rows: Iterable[Iterable[Any]]) -> str:
+    table = io.StringIO()
+    csv.writer(table).writerows([_to_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return table.getvalue()
 
 
 def _to_cell(text: str) -> str:

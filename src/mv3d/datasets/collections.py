@@ -42,13 +42,13 @@ class Collection:
             return None
 
 
-def mesh_collection(folder: Folder) -> Collection:
+def mesh_collection(folder: Folder, other_formats: tuple[str, ...] = ()) -> Collection:
     files = folder.files()
     formats = {source: format_of(source) for source in sorted(files)}
     if unread := Counter(extension for extension in formats.values() if extension in _UNREAD_FORMATS):
         counts = ", ".join(f"{count:,} .{extension}" for extension, count in unread.items())
         log.warning("Left out, because mv3d does not read their format: %s.", counts)
-    shapes = {source: files[source] for source, extension in formats.items() if extension in FORMATS}
+    shapes = {source: files[source] for source, extension in formats.items() if extension in (*FORMATS, *other_formats)}
     if not shapes:
         raise UsageError(f"{folder} is missing or holds no mesh ({', '.join(FORMATS)}). Check --mesh-dir.")
     return Collection(folder, files, shapes)

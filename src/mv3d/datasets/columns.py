@@ -1,7 +1,5 @@
 """A column: the samples that one recipe makes of a dataset's shapes."""
 
-import hashlib
-import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mv3d.datasets.catalog import DATASET_FILES, FORMAT_VERSION, dump_json, read_versioned
+from mv3d.datasets.catalog import DATASET_FILES, FORMAT_VERSION, digest, dump_json, read_versioned
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.receipts import Receipt, read_receipt
 from mv3d.errors import UsageError
@@ -52,7 +50,7 @@ class Column:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:20]
+        return digest(self.recipe)
 
     @property
     def command(self) -> str:

@@ -1,15 +1,17 @@
 """Where each shape's samples lie, learnt from receipts before any tar is read; and reading them, checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 from zlib import crc32
 
-from mv3d.datasets.catalog import Catalog
+from mv3d.datasets.catalog import Catalog, digest
 from mv3d.datasets.columns import Column, is_imported
 from mv3d.datasets.receipts import Sample
 from mv3d.errors import Mv3dError
 
 _BYTES_A_READ = 8 * 2**20
+_BYTES_TO_SKIP = 2**19
+"""Up to this, reading over unwanted samples is quicker than a new request."""
 
 
 class Entry(NamedTuple):
@@ -43,10 +45,16 @@ def index_shards(catalog: Catalog, columns: Mapping[str, Column], shards: list[s
         yield entries
 
 
-def index_split(catalog: Catalog, columns: Mapping[str, Column], split: str) -> list[Entry]:
-    """The split's labelled shapes."""
-    shards = [name for name, shapes in catalog.shards.items() if shapes[0].split == split]
+def index_split(catalog: Catalog, columns: Mapping[str, Column], *splits: str) -> list[Entry]:
+    """The labelled shapes of the splits."""
+    shards = [name for name, shapes in catalog.shards.items() if shapes[0].split in splits]
     return [entry for entries in index_shards(catalog, columns, shards) for entry in entries if entry.label >= 0]
+
+
+def content_digest(entries: list[Entry], kinds: Iterable[str]) -> str:
+    """Changes with the shapes, their labels, and their samples of these kinds."""
+    content = [[(entry.key, entry.label, entry.samples[kind].crc32) for entry in entries] for kind in kinds]
+    return digest(content)
 
 
 def read_packed(column: Column, entries: list[Entry]) -> Iterator[memoryview]:
@@ -55,7 +63,7 @@ def read_packed(column: Column, entries: list[Entry]) -> Iterator[memoryview]:
     for stretch in _stretches(entries, kind):
         name, samples = f"{stretch[0].shard}.tar", [entry.samples[kind] for entry in stretch]
         start = samples[0].offset
-        data = memoryview(column.folder.read(name, start, samples[-1].offset + samples[-1].length - start))
+        data = memoryview(column.folder.read(name, start, _end(samples[-1]) - start))
         for sample in samples:
             packed = data[sample.offset - start :][: sample.length]
             if crc32(packed) != sample.crc32:
@@ -66,13 +74,17 @@ def read_packed(column: Column, entries: list[Entry]) -> Iterator[memoryview]:
             yield packed
 
 
+def _end(sample: Sample) -> int:
+    return sample.offset + sample.length
+
+
 def _stretches(entries: list[Entry], kind: str) -> Iterator[list[Entry]]:
     """Neighbours in one tar, few enough to fetch in one request."""
     stretch: list[Entry] = []
     for entry in entries:
         if stretch and not (
             entry.shard == stretch[0].shard
-            and stretch[-1].samples[kind].offset < entry.samples[kind].offset
+            and 0 <= entry.samples[kind].offset - _end(stretch[-1].samples[kind]) < _BYTES_TO_SKIP
             and entry.samples[kind].offset - stretch[0].samples[kind].offset < _BYTES_A_READ
         ):
             yield stretch

@@ -1,7 +1,6 @@
 """Writing a shard. Its bytes depend on its samples alone: no member has a time or an owner."""
 
 import hashlib
-import io
 import tarfile
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, write_receipt
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
+_SIZE_FIELD = slice(124, 135)
 
 
 class Packed(NamedTuple):
@@ -70,9 +70,14 @@ def read_members(column: Column, shard: str, sample: Sample) -> bytes:
 
 
 def unpack(packed: bytes | memoryview) -> dict[str, bytes]:
-    """One shape's members, by suffix."""
-    with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as tar:
-        return {member.name.partition(".")[2]: bytes(packed[member.offset_data :][: member.size]) for member in tar}
+    """The reverse of `pack`, for bytes whose checksum has been checked. tarfile would take as long as the PNGs do."""
+    packed, members, start = bytes(packed), {}, 0
+    while start < len(packed):
+        header, start = packed[start : start + tarfile.BLOCKSIZE], start + tarfile.BLOCKSIZE
+        name, size = header[: header.index(0)].decode(), int(header[_SIZE_FIELD], 8)
+        members[name.partition(".")[2]] = packed[start : start + size]
+        start += size + -size % tarfile.BLOCKSIZE
+    return members
 
 
 def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:

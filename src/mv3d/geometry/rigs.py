@@ -1,7 +1,6 @@
 """Rigs by name, or from a TOML file."""
 
 import re
-import tomllib
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from mv3d.errors import UsageError
 from mv3d.geometry.cameras import Cameras, look_at_origin
+from mv3d.settings.files import read_toml
 
 MAX_VIEWS = 100
 
@@ -71,11 +71,7 @@ def rig_cameras(rig: str, size: int) -> Cameras:
 
 
 def _read_rig(path: Path) -> NDArray[np.float64]:
-    try:
-        cameras = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("camera", [])
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
-    directions = []
+    cameras, directions = read_toml(path).get("camera", []), []
     for number, camera in enumerate(cameras if isinstance(cameras, list) else [cameras], 1):
         match camera:
             case {"azimuth": int() | float() as azimuth, "elevation": int() | float() as elevation} if len(camera) == 2:

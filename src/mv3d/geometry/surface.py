@@ -58,6 +58,15 @@ def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> 
     return Surface(vertices[mesh.faces] if mesh.paint else triangles, file_to_world, extents, mesh.paint)
 
 
+def normalise_cloud(points: NDArray[np.float64], up: Axis | None) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """As a mesh with these vertices would be. Also returns the extents."""
+    points = np.ascontiguousarray(points, np.float64)
+    centre, extents, radius = _bounds(points, np.arange(len(points))[:, None])
+    if not (np.isfinite(points).all() and 0 < radius < np.inf):
+        raise MeshError("its points coincide, or a coordinate is not a finite number. Export it again.")
+    return _transform(points, centre, _TO_Z_UP[up or "z"] / radius), extents
+
+
 @kernel
 def _bounds(vertices: NDArray, faces: NDArray) -> tuple[NDArray, NDArray, float]:
     """The centre and sides of the box of the vertices that faces use, and their reach from that centre."""

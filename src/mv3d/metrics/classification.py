@@ -13,8 +13,18 @@ def class_accuracy(predicted: NDArray[np.integer], labels: NDArray[np.integer]) 
     return float((right[counts > 0] / counts[counts > 0]).mean())
 
 
-def wilson_interval(right: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
+def wilson_interval(right: float, total: int, confidence: float = 0.95) -> tuple[float, float]:
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = (right + z * z / 2) / (total + z * z)
     radius = z / (total + z * z) * math.sqrt(right * (total - right) / total + z * z / 4)
     return max(0.0, centre - radius), min(1.0, centre + radius)
+
+
+def confusion_matrix(predicted: NDArray[np.integer], labels: NDArray[np.integer], classes: int) -> NDArray[np.int64]:
+    """Rows are true classes, and columns predicted ones."""
+    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)

@@ -1,18 +1,20 @@
 """Networks: tensors in, tensors out, no files."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from mv3d.errors import UsageError
 from mv3d.models.backbones import Backbone
 from mv3d.models.base import Network
 from mv3d.models.dgcnn import DGCNN, PointEncoder
 from mv3d.models.mvcnn import MVCNN, MeanPool
-from mv3d.models.pvrnet import PVRNet
+from mv3d.models.pvrnet import LateFusion, PVRNet
 from mv3d.models.view_gcn import ViewGCN
+from mv3d.settings import PVRNetVariant, ViewGCNVariant, flag
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Architecture:
     cameras: list[list[float]] | None = None
     """(V, 3) positions."""
     point_count: int | None = None
+    variant: dict[str, Any] = field(default_factory=dict)
+    """The settings in which the model departs from its paper's."""
 
 
 class Parts:
@@ -47,12 +51,44 @@ class Model(NamedTuple):
     inputs: tuple[str, ...]
     """The kinds of column that it reads."""
     build: Callable[[Parts], Network]
+    variants: tuple[str, ...] = ()
+
+
+def _view_gcn(parts: Parts) -> Network:
+    cameras = torch.tensor(parts.architecture.cameras)
+    return ViewGCN(parts.views, parts.classes, cameras, variant=ViewGCNVariant(**parts.architecture.variant))
+
+
+def _pvrnet(parts: Parts) -> Network:
+    variant = PVRNetVariant(**parts.architecture.variant)
+    if variant.fusion == "late":
+        return LateFusion(parts.views, parts.points, parts.classes)
+    return PVRNet(parts.views, parts.points, parts.classes, variant.largest_set)
 
 
 MODELS = {
-    "view-gcn": Model(("views",), lambda p: ViewGCN(p.views, p.classes, torch.tensor(p.architecture.cameras))),
-    "pvrnet": Model(("views", "points"), lambda p: PVRNet(p.views, p.points, p.classes)),
-    "mvcnn": Model(("views",), lambda p: MVCNN(p.views, p.classes)),
-    "mean-pool": Model(("views",), lambda p: MeanPool(p.views, p.classes)),
-    "dgcnn": Model(("points",), lambda p: DGCNN(p.points, p.classes)),
+    "view-gcn": Model(("views",), _view_gcn, tuple(vars(ViewGCNVariant()))),
+    "pvrnet": Model(("views", "points"), _pvrnet, tuple(vars(PVRNetVariant()))),
+    "mvcnn": Model(("views",), lambda parts: MVCNN(parts.views, parts.classes)),
+    "mean-pool": Model(("views",), lambda parts: MeanPool(parts.views, parts.classes)),
+    "dgcnn": Model(("points",), lambda parts: DGCNN(parts.points, parts.classes)),
 }
+_OWN = frozenset(MODELS)
+
+
+def find_model(name: str, variant: Sequence[str] = ()) -> Model:
+    if name not in MODELS:
+        raise UsageError(
+            f"There is no model called {name!r}. Choose from: {', '.join(MODELS)}. A model of your own needs "
+            "mv3d.register_model in the same program."
+        )
+    if foreign := [setting for setting in variant if setting not in MODELS[name].variants]:
+        raise UsageError(f"{flag(foreign[0])} is no setting of {name}. Leave it out.")
+    return MODELS[name]
+
+
+def register_model(name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = ("views",)) -> None:
+    """Let `train`, `evaluate`, `sweep` and `load` use a model of your own, which reads views, points or both."""
+    if name in _OWN or not inputs or not set(inputs) <= {"views", "points"}:
+        raise UsageError(f"A new model needs a name other than {', '.join(sorted(_OWN))}, and views or points to read.")
+    MODELS[name] = Model(tuple(kind for kind in ("views", "points") if kind in inputs), build)

@@ -1,5 +1,7 @@
 """The image network that every view goes through."""
 
+from typing import Any
+
 import timm
 import torch
 import torchvision
@@ -7,6 +9,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from mv3d.errors import Mv3dError, UsageError
+from mv3d.models.gray_stem import GrayStem, suits_gray_stem
 
 _ALEXNET_MIN_SIZE = 63
 
@@ -33,14 +36,29 @@ class Backbone(nn.Module):
         """Builds the same network with no folder and no download."""
         self.register_buffer("mean", torch.tensor(about.get("mean", IMAGENET_DEFAULT_MEAN)).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(about.get("std", IMAGENET_DEFAULT_STD)).view(3, 1, 1))
+        self._takes_gray = isinstance(self.net, timm.models.ResNet) and suits_gray_stem(self.net.conv1, image_size)
+        if self._takes_gray:
+            self.net.conv1 = GrayStem(self.net.conv1, self.mean, self.std)  # type: ignore[arg-type]
         self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
-        images = (views.flatten(0, 1) - self.mean) / self.std
-        return self.net(images.contiguous(memory_format=torch.channels_last)).unflatten(0, views.shape[:2])
+        return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+
+    def encode(self, images: Tensor) -> Tensor:
+        if self._takes_gray and images.shape[1] == 1:
+            return self.net(images)
+        return self.net(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """For a number of pictures, so that stages that group them differently share the compiled code."""
+        self.encode = torch.compile(self.encode, *arguments, **options)  # type: ignore[method-assign]
+
+    @property
+    def is_transformer(self) -> bool:
+        return any("Attention" in type(layer).__name__ for layer in self.net.modules())
 
     def freeze_start(self, share: float) -> None:
         """Fix the earliest layers, up to a share of all weights. They are small, but the dearest to train."""
@@ -53,10 +71,14 @@ class Backbone(nn.Module):
 def _timm(name: str, image_size: int, pretrained: bool) -> nn.Module:
     if ":" not in name and not timm.is_model(name):
         raise UsageError(f"timm has no model called {name}. timm.list_models(pretrained=True) gives the names.")
-    net = timm.create_model(name, pretrained=pretrained, num_classes=0)
-    if getattr(net, "pretrained_cfg", {}).get("fixed_input_size"):
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=image_size)
-    return net
+    architecture = name.partition(".")[0]
+    if ":" in name:
+        with torch.device("meta"):
+            architecture = getattr(timm.create_model(name), "pretrained_cfg", {})["architecture"]
+    # Decided by the architecture alone, which is all that a saved run knows.
+    usual = timm.models.get_pretrained_cfg(architecture)
+    size: dict[str, Any] = {"img_size": image_size} if usual and usual.fixed_input_size else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
 
 
 def _alexnet(image_size: int, pretrained: bool) -> nn.Module:

@@ -30,6 +30,7 @@ class Network(nn.Module):
         return {kind: extractor(inputs[kind]) for kind, extractor in self.extractors.items()}
 
     def head(self, features: Tensors) -> Output:
+        """From each extractor's features: (B, V, D) for views and (B, D) for points."""
         raise NotImplementedError
 
     def forward(self, inputs: Tensors) -> Output:
@@ -50,4 +51,4 @@ def dense(inputs: int, outputs: int, activation: nn.Module | None = None) -> nn.
 def pick(values: Tensor, indices: Tensor) -> Tensor:
     """values: (B, N, D), indices: (B, ...) into N -> (B, ..., D)"""
     rows = indices.flatten(1)[..., None].expand(-1, -1, values.shape[-1])
-    return values.gather(1, rows).view(*indices.shape, -1)
+    return values.gather(1, rows).unflatten(1, indices.shape[1:])

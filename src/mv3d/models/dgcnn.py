@@ -1,11 +1,13 @@
 """DGCNN (Wang et al., 2019), in the form that PVRNet uses."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mv3d.models.base import Network, Output, RowNorm, Tensors, dense
-from mv3d.models.point_layers import EdgeConv, PooledLayer, flat_neighbours, nearest_points, split_edge_layer
+from mv3d.models.neighbours import nearest_points
+from mv3d.models.point_layers import EdgeConv, PooledLayer, every_edge, pooled
 
 NEIGHBOURS = 20
 
@@ -16,9 +18,7 @@ class SpatialTransform(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.edge = nn.Linear(6, 64, bias=False)
-        self.edge_layers = nn.Sequential(
-            RowNorm(64), nn.ReLU(inplace=True), nn.Linear(64, 128, bias=False), RowNorm(128)
-        )
+        self.edge_layers: Any = nn.ModuleList([RowNorm(64), nn.ReLU(), nn.Linear(64, 128, bias=False), RowNorm(128)])
         self.cloud_layers = nn.Sequential(PooledLayer(128, 1024), dense(1024, 512), dense(512, 256))
         self.matrix = nn.Linear(256, 9)
         # Near the identity. Exactly there, the layers before it would get no gradient.
@@ -26,10 +26,10 @@ class SpatialTransform(nn.Module):
         nn.init.zeros_(self.matrix.bias)
 
     def forward(self, points: Tensor) -> Tensor:
-        own, other = split_edge_layer(self.edge, points)
-        edges = own[:, None] + functional.embedding(flat_neighbours(nearest_points(points, NEIGHBOURS)), other)
-        local = self.edge_layers(edges).max(dim=1).values.relu().unflatten(0, points.shape[:2])
-        return points + points @ self.matrix(self.cloud_layers(local)).view(-1, 3, 3)
+        first_norm, _, second, second_norm = self.edge_layers
+        edges = every_edge(self.edge, first_norm, points, nearest_points(points, NEIGHBOURS))
+        matrix = self.matrix(self.cloud_layers(pooled(second, second_norm, edges))).view(-1, 1, 3, 3)
+        return points + (points[..., None] * matrix).sum(dim=2)  # autocast would round a matrix product
 
 
 class PointEncoder(nn.Module):
@@ -44,12 +44,10 @@ class PointEncoder(nn.Module):
         self.pool = PooledLayer(64 + 64 + 64 + 128, self.width)
 
     def forward(self, points: Tensor) -> Tensor:
-        # Half precision would change who is whose neighbour.
-        with torch.autocast(points.device.type, enabled=False):
-            layers = [self.transform(points)]
-            for convolve in self.convolutions:
-                layers.append(convolve(layers[-1], nearest_points(layers[-1], NEIGHBOURS)))
-            return self.pool(torch.cat(layers[1:], dim=-1))
+        layers = [self.transform(points)]
+        for convolve in self.convolutions:
+            layers.append(convolve(layers[-1], nearest_points(layers[-1], NEIGHBOURS)))
+        return self.pool(torch.cat(layers[1:], dim=-1))
 
 
 class DGCNN(Network):

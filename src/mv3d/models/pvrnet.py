@@ -9,7 +9,6 @@ from mv3d.models.base import Network, Output, Tensors, dense, pick
 from mv3d.models.dgcnn import PointEncoder
 
 FUSION_WIDTH = 512
-SET_SIZES = (2, 3, 4)
 
 
 class PairMLP(nn.Module):
@@ -27,14 +26,15 @@ class PairMLP(nn.Module):
 
 
 class PVRNet(Network):
-    def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int) -> None:
+    def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int, largest_set: int = 4) -> None:
         super().__init__(views=backbone, points=encoder)
+        self.set_sizes = range(2, largest_set + 1)
         width = encoder.width
         self.project = nn.Linear(backbone.width, width)
         self.relate = PairMLP(width, 1)
         self.fuse_single = PairMLP(width, FUSION_WIDTH)
-        self.fuse_sets = nn.ModuleList(nn.Linear((1 + size) * width, FUSION_WIDTH) for size in SET_SIZES)
-        self.embed = dense(2 * FUSION_WIDTH, 256)
+        self.fuse_sets = nn.ModuleList(nn.Linear((1 + size) * width, FUSION_WIDTH) for size in self.set_sizes)
+        self.embed = dense((2 if self.set_sizes else 1) * FUSION_WIDTH, 256)
         self.classify = nn.Sequential(nn.Dropout(0.5), nn.Linear(256, classes))
 
     def head(self, features: Tensors) -> Output:
@@ -42,13 +42,30 @@ class PVRNet(Network):
         scores = self.relate(cloud, views).float().sigmoid()  # eq. 1
         views = views * (1 + scores)  # eq. 2
         single = self.fuse_single(cloud, views).relu().amax(dim=1)  # eq. 3, 4
-        multi = self._fuse_best_views(cloud, views, scores[..., 0])
-        embedding = self.embed(torch.cat([single, multi], dim=1))  # eq. 7
+        multi = [self._fuse_best_views(cloud, views, scores[..., 0])] if self.set_sizes else []
+        embedding = self.embed(torch.cat([single, *multi], dim=1))  # eq. 7
         return Output(self.classify(embedding), embedding, {"relation_scores": scores[..., 0]})
 
     def _fuse_best_views(self, cloud: Tensor, views: Tensor, scores: Tensor) -> Tensor:
         """The mean over sets of the cloud and its best views (eq. 5, 6). With too few views, the last is repeated."""
-        order = scores.argsort(dim=1, descending=True, stable=True)
-        best = pick(views, order[:, torch.arange(max(SET_SIZES), device=order.device).clamp(max=order.shape[1] - 1)])
-        sets = (torch.cat([cloud, best[:, :size].flatten(1)], dim=1) for size in SET_SIZES)
+        order = scores.topk(min(self.set_sizes[-1], scores.shape[1]), dim=1).indices
+        best = pick(
+            views, order[:, torch.arange(self.set_sizes[-1], device=order.device).clamp(max=order.shape[1] - 1)]
+        )
+        sets = (torch.cat([cloud, best[:, :size].flatten(1)], dim=1) for size in self.set_sizes)
         return torch.stack([fuse(members).relu() for fuse, members in zip(self.fuse_sets, sets, strict=True)]).mean(0)
+
+
+class LateFusion(Network):
+    """The paper's baseline: the cloud's feature beside the maximum over views."""
+
+    def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int) -> None:
+        super().__init__(views=backbone, points=encoder)
+        self.embed = nn.Sequential(
+            dense(backbone.width + encoder.width, 2 * FUSION_WIDTH), dense(2 * FUSION_WIDTH, 256)
+        )
+        self.classify = nn.Sequential(nn.Dropout(0.5), nn.Linear(256, classes))
+
+    def head(self, features: Tensors) -> Output:
+        embedding = self.embed(torch.cat([features["points"], features["views"].amax(dim=1)], dim=1))
+        return Output(self.classify(embedding), embedding)

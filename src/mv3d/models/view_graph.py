@@ -7,12 +7,14 @@ precision can change a graph.
 import torch
 from torch import Tensor
 
+from mv3d.models.base import pick
+
 _TIE = 1e-4
 
 
 def distances(cameras: Tensor) -> Tensor:
     """(B, V, 3) -> (B, V, V). Not by a matrix product, which autocast and TF32 would round."""
-    cameras = cameras.float()
+    cameras = cameras.to(torch.promote_types(cameras.dtype, torch.float32))
     return (cameras[:, :, None] - cameras[:, None]).square().sum(dim=-1).sqrt()
 
 
@@ -30,11 +32,11 @@ def farthest_views(cameras: Tensor, count: int) -> Tensor:
     """(B, V, 3) -> (B, count): farthest-point sampling from the first node."""
     nodes = torch.arange(cameras.shape[1], device=cameras.device)
     distance = distances(cameras).masked_fill(nodes[:, None] == nodes, -1.0)
-    chosen, gap = [nodes.new_zeros(len(cameras))], distance[:, 0]
+    chosen, gap = [nodes.new_zeros(cameras.shape[0])], distance[:, 0]
     for _ in range(count - 1):
         is_farthest = gap >= gap.amax(dim=1, keepdim=True) - _TIE
         chosen.append(nodes.masked_fill(~is_farthest, len(nodes)).amin(dim=1))
-        gap = gap.minimum(distance.take_along_dim(chosen[-1][:, None, None], dim=1)[:, 0])
+        gap = gap.minimum(pick(distance, chosen[-1][:, None])[:, 0])
     return torch.stack(chosen, dim=1)
 
 

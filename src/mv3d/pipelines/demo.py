@@ -6,7 +6,8 @@ from pathlib import Path
 from mv3d.datasets.folder import Folder
 from mv3d.geometry.generated import KINDS, generate, off_text
 from mv3d.pipelines.prepare.commands import render_views, sample_points
-from mv3d.pipelines.training.evaluation import Scores, evaluate
+from mv3d.pipelines.scoring.evaluation import evaluate
+from mv3d.pipelines.scoring.scores import Scores
 from mv3d.pipelines.training.runs import is_finished
 from mv3d.pipelines.training.train import train
 from mv3d.settings import DemoSettings, EvalSettings, RenderSettings, SampleSettings, TrainSettings
@@ -36,7 +37,7 @@ def demo(settings: DemoSettings) -> DemoResult:
         if not is_finished(Folder.at(out / model)):
             train(
                 TrainSettings(
-                    model=model,  # type: ignore[arg-type]
+                    model=model,
                     data=dataset,
                     out=out / model,
                     views=views,

@@ -14,7 +14,7 @@ import numpy as np
 
 from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError
-from mv3d.pipelines.prepare.pool import allowed_cores
+from mv3d.pipelines.cores import allowed_cores
 from mv3d.settings import DoctorSettings
 
 _EXTRAS = {"dae": "pycollada", "step": "cascadio", "poisson": "open3d", "ray": "ray", "s3": "s3fs"}

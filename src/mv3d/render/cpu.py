@@ -14,7 +14,7 @@ from mv3d.geometry.paint import Paint
 from mv3d.jit import kernel, step
 from mv3d.lanes import LANES, add_ints, ceil, lane_numbers, load, maximum, minimum, store, to_ints, where
 from mv3d.render.look import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
-from mv3d.settings import MAX_SIZE
+from mv3d.settings.base import MAX_SIZE
 
 f32 = np.float32
 Point = tuple[f32, f32, f32]

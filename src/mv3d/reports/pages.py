@@ -4,8 +4,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mv3d.reports.wording import POSES, percent
+
 
 def render_page(template: str, **values: Any) -> bytes:
     pages = Environment(loader=PackageLoader("mv3d.reports", "."), autoescape=True, undefined=StrictUndefined)
-    pages.filters["n"] = "{:,}".format
-    return pages.get_template(template).render(values).encode(errors="backslashreplace")
+    pages.filters |= {"n": "{:,}".format, "percent": percent}
+    return pages.get_template(template).render(values, poses=POSES).encode(errors="backslashreplace")

@@ -6,7 +6,7 @@ import io
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from mv3d.geometry.cameras import look_at_origin
 
@@ -37,3 +37,22 @@ def data_uri(pictures: list[Image.Image]) -> str:
     strip = Image.fromarray(np.hstack([np.asarray(picture.convert("RGB")) for picture in pictures]))
     strip.save(file := io.BytesIO(), "jpeg", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def captioned_sheet(tiles: list[tuple[Image.Image | None, list[str]]], side: int, across: int = 6) -> Image.Image:
+    """Pictures in rows, each above up to three lines of text. None stands for a file that is gone."""
+    font, height = ImageFont.load_default(14), side + 64
+    sheet = Image.new("RGB", (side * min(across, len(tiles)), height * -(-len(tiles) // across)))
+    for number, (picture, lines) in enumerate(tiles):
+        tile = Image.new("RGB", (side, height))
+        pen = ImageDraw.Draw(tile)
+        if picture:
+            tile.paste(picture)
+        else:
+            pen.text((side / 2, side / 2), "no mesh to draw", "gray", font, anchor="mm")
+        for row, line in enumerate(lines):
+            # The font has little beyond ASCII.
+            text = line.replace("×", "x").encode("ascii", "backslashreplace").decode().replace("\n", " ")
+            pen.text((8, side + 18 * row), text, "white" if row == 0 else "darkgray", font)
+        sheet.paste(tile, (side * (number % across), height * (number // across)))
+    return sheet

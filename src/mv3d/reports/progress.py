@@ -30,7 +30,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
             shown = time.monotonic()
             show()
 
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or log.getEffectiveLevel() >= logging.ERROR:
         interval, show = float(_SECONDS_BETWEEN_LINES), lambda: log.info("%s: %s", title, status())
         yield advance
         return
@@ -43,3 +43,15 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         task = bar.add_task(title, total=total, status=status())
         interval, show = 0.2, lambda: bar.update(task, completed=done, status=status(), refresh=True)
         yield advance
+
+
+@contextmanager
+def quiet(is_wanted: bool) -> Iterator[None]:
+    """For a process that leaves the talking to another."""
+    messages = logging.getLogger("mv3d")
+    level = messages.level
+    messages.setLevel(logging.ERROR if is_wanted else level)
+    try:
+        yield
+    finally:
+        messages.setLevel(level)

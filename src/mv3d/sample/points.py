@@ -26,6 +26,13 @@ def sample_surface(triangles: NDArray[np.float32], count: int, method: str = "fp
     return candidates[farthest_order(candidates, count, int(random.integers(len(candidates))))]
 
 
+def thin_cloud(points: NDArray[np.float32], count: int, method: str) -> NDArray[np.float32]:
+    """`count` of a cloud's points, spread as `method` spreads them over a surface."""
+    chosen = np.random.default_rng(0).permutation(len(points))[: max(MIN_CANDIDATES, CANDIDATES_PER_POINT * count)]
+    candidates = points[np.sort(chosen)]
+    return points[chosen[:count]] if method == "uniform" else candidates[farthest_order(candidates, count, 0)]
+
+
 @step
 def _cumulative_areas(t: NDArray) -> NDArray:
     areas, total = np.empty(len(t)), 0.0

@@ -1,106 +1,148 @@
-"""Batches of uint8 views and float32 points, for one epoch."""
+"""Batches of uint8 views and float32 points, epoch after epoch."""
 
-import io
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import imagecodecs
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from webdataset.filters import shuffle
 
-from mv3d.datasets.columns import POINTS_MEMBER, Column, view_count, view_member
-from mv3d.datasets.index import Entry
+from mv3d.datasets.columns import Column, view_count
+from mv3d.datasets.index import Entry, read_packed
+from mv3d.datasets.shards import unpack
 from mv3d.errors import Mv3dError
-from mv3d.stream.plan import plan_epoch
-from mv3d.stream.reading import read_samples
+from mv3d.stream.decoding import Encoded, decode
+from mv3d.stream.plan import Seed, plan_epoch, rank_share, step_count
 
-SHUFFLE_SHAPES = 1000
-"""Each reader holds this many encoded shapes."""
+_BUFFER_SHAPES, _BUFFER_BYTES = 256, 2**27
+"""What each reader holds to shuffle: whichever is less."""
+_LONGEST_STRETCH = 16
+_SHARED_MEMORY = Path("/dev/shm")
 
 
 class Batch(NamedTuple):
     inputs: dict[str, Tensor]
-    """views: (B, V, 1 or 4, H, W) uint8; points: (B, N, 3) float32."""
     labels: Tensor
+    rows: Tensor
+    """Positions among the stream's entries. They stay on the CPU."""
+
+    def to(self, device: torch.device) -> "Batch":
+        def move(tensor: Tensor) -> Tensor:  # a copy from pinned memory does not wait for the GPU
+            return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+        return Batch({kind: move(tensor) for kind, tensor in self.inputs.items()}, move(self.labels), self.rows)
 
 
-class _Row(NamedTuple):
-    label: int
-    views: list[bytes]
-    points: bytes | None
+_Row = tuple[int, Encoded]
 
 
 @dataclass(frozen=True, eq=False)
-class Epoch(IterableDataset[Batch | Exception]):
+class Stream(IterableDataset[Batch | Exception]):
     columns: Mapping[str, Column]
     entries: list[Entry]
     batch_size: int
-    """In shapes."""
-    seed: tuple[int, ...] | None = None
-    """Shuffles, for training. Without it, every shape comes once."""
+    """In shapes, on this rank."""
+    seeds: Sequence[Seed] = (None,)
+    """One for each epoch. Workers run on into the next epoch, so none begins with a wait."""
+    rank: int = 0
+    ranks: int = 1
     views_per_shape: int | None = None
     """Take only so many views of each shape: at random in training, and otherwise evenly spaced."""
     single_views: bool = False
     """Make each view a row of its own, so that a batch mixes the views of many shapes."""
 
+    def steps(self, seed: Seed) -> int:
+        if seed is not None:
+            return step_count(len(self.entries), self.batch_size, self.ranks)
+        return -(-len(rank_share(len(self.entries), self.rank, self.ranks)) // self.batch_size)
+
     def __iter__(self) -> Iterator[Batch | Exception]:
         worker = get_worker_info()
         reader, readers = (worker.id, worker.num_workers) if worker else (0, 1)
-        random = Random(str((self.seed, reader)))
-        rows = self._rows(plan_epoch(self.entries, self.batch_size, readers, self.seed)[reader], random)
-        rows_a_shape = self._view_count() if self.single_views else 1
-        if self.seed is not None:
-            rows = shuffle(SHUFFLE_SHAPES * rows_a_shape, initial=SHUFFLE_SHAPES * rows_a_shape, rng=random)(rows)
         try:
-            while batch := list(islice(rows, self.batch_size * rows_a_shape)):
-                yield _decode(batch)
+            for seed in self.seeds:
+                yield from self._epoch(seed, reader, readers)
+                # A DataLoader asks its workers in turn. Whoever is next becomes the next epoch's first reader.
+                reader = (reader - self.steps(seed)) % readers
         except (Mv3dError, OSError) as error:
             yield error  # raised here, it would reach the user wrapped in the worker's traceback
 
-    def _rig_size(self) -> int:
-        return view_count(self.columns["views"].recipe) if "views" in self.columns else 0
+    def _epoch(self, seed: Seed, reader: int, readers: int) -> Iterator[Batch]:
+        run = plan_epoch(len(self.entries), self.batch_size, readers, seed, self.rank, self.ranks, self._stretch)[
+            reader
+        ]
+        random = Random(str((seed, self.rank, reader)))
+        rows = self._rows(run.tolist(), random if seed else None)
+        rows_a_shape = self._view_count if self.single_views else 1
+        if seed:
+            held = _BUFFER_BYTES // sum(sample.length for sample in self.entries[0].samples.values())
+            rows = _shuffled(rows, max(1, min(_BUFFER_SHAPES, held)) * rows_a_shape, random)
+        while batch := list(islice(rows, self.batch_size * rows_a_shape)):
+            numbers, shapes = zip(*batch, strict=True)
+            yield Batch(decode(shapes), torch.tensor([self.entries[i].label for i in numbers]), torch.tensor(numbers))
 
+    @property
+    def _stretch(self) -> int:
+        """Neighbours to read at once. Only a large or remote dataset needs to save requests."""
+        is_local = all(column.folder.is_local for column in self.columns.values())
+        return min(_LONGEST_STRETCH, 1 + len(self.entries) // (self.ranks * (2048 if is_local else 128)))
+
+    @property
     def _view_count(self) -> int:
-        return min(self._rig_size(), self.views_per_shape or self._rig_size())
+        total = view_count(self.columns["views"].recipe) if "views" in self.columns else 0
+        return min(total, self.views_per_shape or total)
 
-    def _rows(self, run: list[Entry], random: Random) -> Iterator[_Row]:
-        total, count = self._rig_size(), self._view_count()
-        streams = [read_samples(column, run) for column in self.columns.values()]
-        for entry, *samples in zip(run, *streams, strict=True):
-            members: dict[str, Any] = {suffix: data for sample in samples for suffix, data in sample.items()}
-            chosen = random.sample(range(total), count) if self.seed else [i * total // count for i in range(count)]
-            views = [members[view_member(view)] for view in sorted(chosen)]
+    def _rows(self, run: list[int], random: Random | None) -> Iterator[_Row]:
+        entries, count = [self.entries[number] for number in run], self._view_count
+        for number, *samples in zip(run, *(read_packed(c, entries) for c in self.columns.values()), strict=True):
+            views, points = Encoded.of(unpack(b"".join(samples)))
+            chosen = (
+                random.sample(range(len(views)), count) if random else (i * len(views) // count for i in range(count))
+            )
+            views = [views[view] for view in sorted(chosen)]
             for group in ([view] for view in views) if self.single_views else [views]:
-                yield _Row(entry.label, group, members.get(POINTS_MEMBER))
+                yield number, Encoded(group, points)
+
+    def affordable_workers(self, wanted: int) -> int:
+        """No more than have work to do, and than shared memory has room for: a container's is often 64 MB."""
+        wanted = min(wanted, self.steps(self.seeds[0]) // 2)
+        if not wanted or "views" not in self.columns or not _SHARED_MEMORY.is_dir():
+            return wanted
+        recipe = self.columns["views"].recipe
+        batch = self.batch_size * self._view_count * recipe["size"] ** 2 * (1 if recipe["shading"] == "gray" else 4)
+        # Two batches ahead for each worker, as much again for validation, and a share for each rank on the node.
+        return min(wanted, shutil.disk_usage(_SHARED_MEMORY).total // (5 * batch * min(self.ranks, 8)))
 
 
-def _decode(rows: list[_Row]) -> Batch:
-    inputs = {}
-    if rows[0].views:
-        views = np.empty((len(rows), len(rows[0].views), *imagecodecs.png_decode(rows[0].views[0]).shape), np.uint8)
-        for row, pictures in zip(rows, views, strict=True):
-            for png, picture in zip(row.views, pictures, strict=True):
-                imagecodecs.png_decode(png, out=picture)
-        inputs["views"] = torch.from_numpy(views.reshape(*views.shape[:4], -1)).movedim(-1, 2)
-    clouds = [np.load(io.BytesIO(row.points), allow_pickle=False) for row in rows if row.points]
-    if clouds:
-        inputs["points"] = torch.from_numpy(np.stack(clouds))
-    return Batch(inputs, torch.tensor([row.label for row in rows]))
+def _shuffled(rows: Iterable[_Row], size: int, random: Random) -> Iterator[_Row]:
+    held: list[_Row] = []
+    for row in rows:
+        held.insert(random.randint(0, len(held)), row)
+        if len(held) >= size:
+            yield held.pop(random.randrange(len(held)))
+    yield from held
 
 
-def batches(epoch: Epoch, device: torch.device, workers: int) -> Iterator[Batch]:
-    """The epoch's batches, on `device`."""
-    workers = min(workers, len(epoch.entries) // (2 * epoch.batch_size))
-    loader = DataLoader(epoch, batch_size=None, num_workers=workers, pin_memory=device.type == "cuda")
-    for batch in loader:
-        if isinstance(batch, Exception):
-            raise batch
-        pinned = device.type == "cuda"
-        inputs = {kind: tensor.to(device, non_blocking=pinned) for kind, tensor in batch.inputs.items()}
-        yield Batch(inputs, batch.labels.to(device, non_blocking=pinned))
+def epochs(stream: Stream, device: torch.device, workers: int) -> Generator[Iterator[Batch]]:
+    """For each of the stream's seeds, its batches on `device`. Each epoch must be read to its end."""
+    loader = DataLoader(
+        stream,
+        batch_size=None,
+        num_workers=stream.affordable_workers(workers),
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # it would otherwise draw from the numbers that dropout uses
+    )
+    batches = iter(loader)
+    for seed in stream.seeds:
+        yield (checked(batch).to(device) for batch in islice(batches, stream.steps(seed)))
+
+
+def checked(batch: Batch | Exception) -> Batch:
+    if isinstance(batch, Exception):
+        raise batch
+    return batch

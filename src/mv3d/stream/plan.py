@@ -1,23 +1,36 @@
-"""Which reader streams which shapes in an epoch."""
-
-from itertools import groupby, pairwise
+"""Which rank and reader streams which shapes in an epoch. Shapes are numbered in the order of the tars."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mv3d.datasets.index import Entry
+Seed = tuple[int, ...] | None
+"""A seed gives a shuffled training epoch of whole batches; None gives every shape once, in order."""
 
 
-def plan_epoch(entries: list[Entry], batch_size: int, readers: int, seed: tuple[int, ...] | None) -> list[list[Entry]]:
-    """Cut the shapes into a run of whole batches for each reader. Within a shard, a run is in the tar's order.
+def step_count(shapes: int, batch_size: int, ranks: int) -> int:
+    """In a training epoch, on every rank."""
+    return shapes // (batch_size * ranks)
 
-    With a seed, shards are shuffled, and as few shapes as make the last batch whole are left out, at random.
-    Without one, the order is kept and so is every shape.
+
+def rank_share(shapes: int, rank: int, ranks: int) -> range:
+    return range(shapes * rank // ranks, shapes * (rank + 1) // ranks)
+
+
+def plan_epoch(
+    shapes: int, batch_size: int, readers: int, seed: Seed, rank: int = 0, ranks: int = 1, stretch: int = 1
+) -> list[NDArray[np.int64]]:
+    """A run of whole batches for each of the rank's readers; the first readers have the longer runs.
+
+    With a seed, stretches of neighbours are shuffled, and as few shapes as make the last step whole are left out, at
+    random. Shuffling whole shards would not do: a class that is added later has shards to itself.
     """
+    order = np.arange(shapes)
     if seed is not None:
         random = np.random.default_rng(seed)
-        surplus = {entries[i].key for i in random.choice(len(entries), len(entries) % batch_size, replace=False)}
-        shards = [list(members) for _, members in groupby(entries, key=lambda entry: entry.shard)]
-        entries = [entry for i in random.permutation(len(shards)) for entry in shards[i] if entry.key not in surplus]
-    batches = -(-len(entries) // batch_size)
-    cuts = [-(-batches * reader // readers) * batch_size for reader in range(readers + 1)]
-    return [entries[start:end] for start, end in pairwise(cuts)]
+        order = np.delete(order, random.choice(shapes, shapes % (batch_size * ranks), replace=False))
+        places = random.permutation(shapes // stretch + 2)[(order + random.integers(stretch)) // stretch]
+        order = order[np.argsort(places, kind="stable")]
+    share = rank_share(len(order), rank, ranks)
+    batches = -(-len(share) // batch_size)
+    lengths = [batch_size * len(range(reader, batches, readers)) for reader in range(readers - 1)]
+    return np.split(order[share.start : share.stop], np.cumsum(lengths, dtype=np.int64))

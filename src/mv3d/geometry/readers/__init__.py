@@ -25,6 +25,7 @@ FORMATS = {
     "stp": "step",
 }
 """The module that reads each extension."""
+CLOUD_FORMATS = ("npy", "xyz", "pts")
 
 
 def format_of(name: str) -> str:

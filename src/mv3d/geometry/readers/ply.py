@@ -36,7 +36,8 @@ class _Element:
     properties: dict[str, _Property] = field(default_factory=dict)
 
 
-def read(data: bytes, reading: Reading) -> Mesh:
+def _split(data: bytes) -> tuple[str, bool, list[_Element], NDArray]:
+    """The header, whether the body is text, its elements, and the body."""
     if not re.match(rb"(?i)(\xef\xbb\xbf)?\s*ply\s", data):
         raise MeshError("it does not start with 'ply'. Export it again.")
     end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\r|\n)", data)
@@ -46,7 +47,21 @@ def read(data: bytes, reading: Reading) -> Mesh:
     is_text, elements = _parse_header(header)
     # Text is read as if every value were stored as one float64, so that one walk serves both encodings.
     body = read_numbers(terminated(data[end.end() :])[1], 0) if is_text else np.frombuffer(data, np.uint8)[end.end() :]
+    return header, is_text, elements, body
 
+
+def read_faceless(data: bytes) -> NDArray[np.float64] | None:
+    """The vertices of a file that has no faces; otherwise None."""
+    _, _, elements, body = _split(data)
+    if elements[0].name != "vertex" or any(
+        element.name in ("face", "tristrips") and element.rows for element in elements
+    ):
+        return None
+    return _read_vertices(body, elements[0])[0]
+
+
+def read(data: bytes, reading: Reading) -> Mesh:
+    header, is_text, elements, body = _split(data)
     vertices, sizes, indices = np.empty((0, 3)), np.empty(0, np.int64), np.empty(0, np.int64)
     bodies = {}
     for element in elements:

@@ -10,9 +10,9 @@ from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure
 from mv3d.datasets.shards import Packed, read_members, write_shard
+from mv3d.pipelines.prepare.making import Job, Outcome
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.survey import ShardPlan, Tally
-from mv3d.pipelines.prepare.worker import Job, Outcome
 
 log = logging.getLogger(__name__)
 

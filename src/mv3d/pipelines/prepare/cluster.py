@@ -8,9 +8,9 @@ from dataclasses import replace
 from mv3d.datasets.columns import Column
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.pipelines.prepare.building import build_shards
+from mv3d.pipelines.prepare.making import Job
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.survey import ShardPlan, Tally
-from mv3d.pipelines.prepare.worker import Job
 
 RETRIES = 5
 

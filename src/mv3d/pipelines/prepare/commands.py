@@ -15,12 +15,12 @@ from mv3d.datasets.labels import some
 from mv3d.datasets.scanning import check_dataset_settings, update_catalog
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_name
+from mv3d.pipelines.cores import allowed_cores
 from mv3d.pipelines.prepare.building import build_here
 from mv3d.pipelines.prepare.cluster import build_on_ray
-from mv3d.pipelines.prepare.pool import allowed_cores
+from mv3d.pipelines.prepare.making import Job
 from mv3d.pipelines.prepare.recipes import backend_for, point_recipe, rig_recipe, view_recipe
 from mv3d.pipelines.prepare.survey import survey, sweep
-from mv3d.pipelines.prepare.worker import Job
 from mv3d.reports.progress import progress
 from mv3d.settings import CatalogSettings, ColumnSettings, ImportSettings, RenderSettings, SampleSettings, ScanSettings
 
@@ -63,7 +63,7 @@ def scan(settings: ScanSettings) -> ScanResult:
 
 def render_views(settings: RenderSettings) -> ColumnResult:
     """Scan, then render the shapes that the column lacks."""
-    recipe, backend = view_recipe(settings), backend_for(settings)
+    recipe, backend = view_recipe(settings), backend_for(settings.shading, settings.backend)
     return _fill_column(settings, mesh_collection(Folder.at(settings.mesh_dir)), recipe, backend)
 
 

@@ -12,8 +12,8 @@ from loky.backend import get_context
 
 from mv3d.errors import MachineError, Mv3dError
 from mv3d.pipelines.prepare import worker
+from mv3d.pipelines.prepare.making import Job, Outcome, Task, failure
 from mv3d.pipelines.prepare.recipes import sample_bytes
-from mv3d.pipelines.prepare.worker import Job, Outcome, Task
 
 _BYTES_AHEAD = 128 * 2**20
 """How much finished work may wait behind one slow mesh before the other workers have to pause."""
@@ -22,11 +22,6 @@ _CHUNK_TASKS = 16
 _TRIES = 2
 """After a fault of the machine, before the command gives up."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
-
-
-def allowed_cores() -> int:
-    """Follows CPU affinity, a container's quota, and SLURM's allocation where it is not enforced."""
-    return min(loky.cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or loky.cpu_count()))
 
 
 class Pool:
@@ -104,7 +99,7 @@ class Pool:
             return self._run_alone(task, tries - 1)
         except loky.BrokenProcessPool:
             self._restart()
-            return worker.failure(
+            return failure(
                 task.shape,
                 f"it crashed its worker, ran out of memory, or took over {self.job.timeout} s (--mesh-timeout). "
                 "Simplify it, or give --retry-failed.",

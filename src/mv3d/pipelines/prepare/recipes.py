@@ -12,7 +12,7 @@ from mv3d.errors import MeshError, UsageError
 from mv3d.geometry.cameras import Cameras
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.render import look, open_renderer
-from mv3d.settings import RenderSettings, SampleSettings, ViewSettings
+from mv3d.settings import Axis, RenderSettings, SampleSettings, ViewSettings
 
 if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
@@ -27,14 +27,12 @@ class Maker(NamedTuple):
 
 
 def rig_recipe(settings: ViewSettings, shading: str) -> Recipe:
-    cameras = rig_cameras(settings.config, settings.size)
-    return {
-        "kind": "views",
-        "rig": Path(settings.config).name,
-        "size": settings.size,
-        "shading": shading,
-        "cameras": {"world_to_camera": cameras.world_to_camera.tolist(), "intrinsics": cameras.intrinsics.tolist()},
-    }
+    about = {"kind": "views", "rig": Path(settings.config).name, "size": settings.size, "shading": shading}
+    return about | camera_recipe(rig_cameras(settings.config, settings.size))
+
+
+def camera_recipe(cameras: Cameras) -> Recipe:
+    return {"cameras": {"world_to_camera": cameras.world_to_camera.tolist(), "intrinsics": cameras.intrinsics.tolist()}}
 
 
 def view_recipe(settings: RenderSettings) -> Recipe:
@@ -42,11 +40,10 @@ def view_recipe(settings: RenderSettings) -> Recipe:
     return rig_recipe(settings, settings.shading) | {"samples_per_pixel": look.SUPERSAMPLING**2} | light
 
 
-def backend_for(settings: RenderSettings) -> str:
-    able = _BACKENDS[settings.shading]
-    if settings.backend not in ("auto", *able):
-        raise UsageError(f"--backend {settings.backend} cannot draw --shading {settings.shading}. Leave --backend out.")
-    return able[0] if settings.backend == "auto" else settings.backend
+def backend_for(shading: str, wanted: str = "auto") -> str:
+    if wanted not in ("auto", *_BACKENDS[shading]):
+        raise UsageError(f"--backend {wanted} cannot draw --shading {shading}. Leave --backend out.")
+    return _BACKENDS[shading][0] if wanted == "auto" else wanted
 
 
 def point_recipe(settings: SampleSettings) -> Recipe:
@@ -89,8 +86,24 @@ def _point_maker(recipe: Recipe) -> Maker:
     from mv3d.sample.points import sample_surface
 
     def make(surface: "Surface") -> dict[str, bytes]:
-        file = io.BytesIO()
-        np.save(file, sample_surface(surface.triangles, recipe["points"], recipe["method"]))
-        return {POINTS_MEMBER: file.getvalue()}
+        return _point_members(sample_surface(surface.triangles, recipe["points"], recipe["method"]))
 
     return Maker(recipe["method"], make)
+
+
+def _point_members(points: np.ndarray) -> dict[str, bytes]:
+    np.save(file := io.BytesIO(), points)
+    return {POINTS_MEMBER: file.getvalue()}
+
+
+def cloud_members(
+    points: np.ndarray, up: Axis | None, needed: int, recipe: Recipe
+) -> tuple[dict[str, bytes], np.ndarray]:
+    """A given cloud as a column with this recipe would hold it, in its first `needed` points; and its extents."""
+    from mv3d.geometry.surface import normalise_cloud
+    from mv3d.sample.points import thin_cloud
+
+    if len(points) < needed:
+        raise MeshError(f"it has {len(points):,} points, and the model reads {needed:,}. Export more.")
+    normalised, extents = normalise_cloud(points, up)
+    return _point_members(np.resize(thin_cloud(normalised, needed, recipe["method"]), (recipe["points"], 3))), extents

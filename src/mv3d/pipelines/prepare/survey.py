@@ -10,7 +10,7 @@ from mv3d.datasets.collections import Collection, Views
 from mv3d.datasets.columns import Column
 from mv3d.datasets.folder import TEMPORARY
 from mv3d.datasets.receipts import Failure, Sample
-from mv3d.pipelines.prepare.worker import Task
+from mv3d.pipelines.prepare.making import Task
 
 
 class Tally(NamedTuple):

@@ -1,1 +1,1 @@
-"""The training stage: shards to a run, and a run to scores. It never imports OpenGL."""
+"""The training stage: shards to a run. It never imports OpenGL."""

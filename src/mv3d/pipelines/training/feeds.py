@@ -1,85 +1,110 @@
-"""What a stage's head is fed: features fresh from the extractors or, where those are fixed, computed once."""
+"""What a network is fed: a stream's inputs or, where its extractors are fixed, their features, computed once."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.lib import format as npy
+from torch import nn
 
-from mv3d.datasets.columns import Column
-from mv3d.datasets.index import Entry
+from mv3d.datasets.catalog import digest
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.index import content_digest
 from mv3d.models import Architecture
-from mv3d.models.base import Network
+from mv3d.models.base import Network, Tensors
 from mv3d.pipelines.training.devices import Hardware
-from mv3d.pipelines.training.presets import Stage
 from mv3d.reports.progress import progress
-from mv3d.stream.loader import Batch, Epoch, batches
-from mv3d.stream.transforms import augment, model_inputs
-
-Seed = tuple[int, ...] | None
-"""A seed gives a shuffled training epoch of whole batches; None gives every shape once, unchanged."""
+from mv3d.stream.loader import Batch, Stream, epochs
+from mv3d.stream.plan import Seed, rank_share
+from mv3d.stream.transforms import model_inputs
 
 
 @dataclass(frozen=True)
-class Feed:
-    network: Network
+class InputFeed:
+    stream: Stream
     architecture: Architecture
-    columns: Mapping[str, Column]
-    entries: list[Entry]
     hardware: Hardware
-    batch_size: int
-    stage: Stage | None = None
+    change: Callable[[Tensors], Tensors] = lambda inputs: inputs
+    is_extracted: ClassVar = False
 
-    def epoch(self, seed: Seed = None) -> Iterator[Batch]:
-        stage = self.stage
-        epoch = Epoch(
-            {kind: self.columns[kind] for kind in self.network.extractors}, self.entries, self.batch_size, seed
+    def epochs(self, seeds: Sequence[Seed] = (None,)) -> Generator[Iterator[Batch]]:
+        sizes = self.architecture.image_size, self.architecture.point_count
+        for batches in epochs(replace(self.stream, seeds=seeds), self.hardware.device, self.hardware.workers):
+            yield (batch._replace(inputs=self.change(model_inputs(batch.inputs, *sizes))) for batch in batches)
+
+
+class FeatureFeed:
+    """Features lie in files in `store`, named by all that decides them, so memory does not grow with the dataset.
+
+    Each rank computes, keeps and trains on its own share of the shapes.
+    """
+
+    is_extracted: ClassVar = True
+
+    def __init__(self, network: Network, inputs: InputFeed, store: Path) -> None:
+        self.stream, self._device = inputs.stream, inputs.hardware.device
+        self._share = rank_share(len(self.stream.entries), self.stream.rank, self.stream.ranks)
+        self._labels = torch.tensor([entry.label for entry in self.stream.entries])
+        self._features = {
+            kind: _stored_features(kind, extractor.eval(), inputs, self._share, Folder.at(store))
+            for kind, extractor in network.extractors.items()
+            if self._share
+        }
+
+    def epochs(self, seeds: Sequence[Seed] = (None,)) -> Generator[Iterator[Batch]]:
+        size = self.stream.batch_size
+        for seed in seeds:
+            order = np.arange(len(self._share))
+            if seed:
+                order = np.random.default_rng((*seed, self.stream.rank)).permutation(order)
+            yield (self._batch(order[step * size :][:size]) for step in range(self.stream.steps(seed)))
+
+    def _batch(self, own: np.ndarray) -> Batch:
+        features = {kind: torch.from_numpy(values[own]) for kind, values in self._features.items()}
+        rows = torch.from_numpy(own + self._share.start)
+        return Batch(features, self._labels[rows], rows).to(self._device)
+
+
+Feed = InputFeed | FeatureFeed
+
+
+def weights_digest(module: nn.Module) -> str:
+    checksum = hashlib.sha256()
+    for value in module.state_dict().values():
+        checksum.update(value.cpu().contiguous().numpy().data)
+    return checksum.hexdigest()[:20]
+
+
+def _stored_features(kind: str, extractor: nn.Module, feed: InputFeed, share: range, store: Folder) -> np.ndarray:
+    stream, hardware = feed.stream, feed.hardware
+    size = feed.architecture.image_size if kind == "views" else feed.architecture.point_count
+    source = content_digest(stream.entries[share.start : share.stop], [kind]), stream.columns[kind].fingerprint
+    name = f"{kind}-{digest([weights_digest(extractor), source, size, str(hardware.half), stream.rank])}.npy"
+    if store.stamp(name) is None:
+        own = replace(
+            stream,
+            columns={kind: stream.columns[kind]},
+            entries=stream.entries[share.start : share.stop],
+            batch_size=min(stream.batch_size, hardware.inference_batch),
+            rank=0,
+            ranks=1,
         )
-        if stage:
-            epoch = replace(
-                epoch, views_per_shape=stage.views_per_shape, single_views=stage.single_views and bool(seed)
-            )
-        for stored, labels in batches(epoch, self.hardware.device, self.hardware.workers):
-            inputs = model_inputs(stored, self.architecture.image_size, self.architecture.point_count)
-            if stage and stage.augment and seed:
-                inputs = augment(inputs, stage.mirror)
-            with self.hardware.autocast():
-                features = self.network.extract(inputs)
-            yield Batch(features, labels)
-
-
-class CachedFeed:
-    """Keeps the features in a nameless file in `scratch`, so that memory does not grow with the dataset."""
-
-    @torch.no_grad()
-    def __init__(self, feed: Feed, scratch: Path) -> None:
-        self.entries, self.batch_size, self._device = feed.entries, feed.batch_size, feed.hardware.device
-        self._features: dict[str, np.ndarray] = {}
-        self._labels = np.empty(len(feed.entries), np.int64)
-        feed.network.eval()
-        done = 0
-        with progress("features", len(feed.entries)) as advance:
-            for features, labels in feed.epoch():
-                rows = slice(done, done := done + len(labels))
-                self._labels[rows] = labels.cpu().numpy()
-                for kind, values in features.items():
-                    if kind not in self._features:
-                        with tempfile.TemporaryFile(dir=scratch) as file:
-                            self._features[kind] = np.memmap(
-                                file, np.float32, "w+", shape=(len(feed.entries), *values.shape[1:])
-                            )
-                    self._features[kind][rows] = values.float().cpu().numpy()
-                advance(len(labels))
-
-    def epoch(self, seed: Seed = None) -> Iterator[Batch]:
-        order = np.arange(len(self._labels))
-        if seed:
-            order = np.random.default_rng(seed).permutation(order)[len(order) % self.batch_size :]
-        for start in range(0, len(order), self.batch_size):
-            rows = order[start : start + self.batch_size]
-            features = {
-                kind: torch.from_numpy(values[rows]).to(self._device) for kind, values in self._features.items()
-            }
-            yield Batch(features, torch.from_numpy(self._labels[rows]).to(self._device))
+        with store.draft(name) as file, progress(f"features of {kind}", len(share)) as advance:
+            start = 0
+            for batches in replace(feed, stream=own).epochs():
+                for inputs, _, rows in batches:
+                    with hardware.inference():
+                        values = extractor(inputs[kind]).float().cpu().contiguous().numpy()
+                    if not start:
+                        shape = (len(share), *values.shape[1:])
+                        npy.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+                        start = file.tell()
+                    file.seek(start + int(rows[0]) * values[0].nbytes)
+                    file.write(values.data)
+                    advance(len(rows))
+            store.commit(file, name)
+    return np.load(Path(store.location, name), mmap_mode="r")

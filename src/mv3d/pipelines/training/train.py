@@ -2,29 +2,33 @@
 
 import logging
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from mv3d.datasets.catalog import open_catalog
-from mv3d.datasets.columns import Column, find_column, recipe_difference
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry
-from mv3d.errors import Mv3dError, UsageError
-from mv3d.geometry.cameras import camera_positions
-from mv3d.models import MODELS, Architecture, Parts
-from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.feeds import CachedFeed, Feed
-from mv3d.pipelines.training.loop import EpochMetrics, fit
-from mv3d.pipelines.training.presets import PRESETS, Preset, Stage
-from mv3d.pipelines.training.runs import Run, load_run, new_run, on_disk, save_run
-from mv3d.pipelines.training.splits import training_shapes
-from mv3d.settings import TrainSettings, flag
+from mv3d.metrics.calibration import Familiarity, fit_temperature
+from mv3d.models import find_model
+from mv3d.pipelines.scoring.predictions import predictions_of
+from mv3d.pipelines.scoring.report import REPORT, write_report
+from mv3d.pipelines.scoring.scores import score
+from mv3d.pipelines.training.checkpoints import Checkpoint, read_checkpoint, save_checkpoint
+from mv3d.pipelines.training.devices import Hardware, choose_hardware
+from mv3d.pipelines.training.loop import EpochMetrics, kept_epoch
+from mv3d.pipelines.training.outputs import Outputs, run_over
+from mv3d.pipelines.training.planning import Plan, make_plan, refuse_another, variant_of
+from mv3d.pipelines.training.runs import save_familiarity, save_run
+from mv3d.pipelines.training.session import Session
+from mv3d.pipelines.training.team import join_team
+from mv3d.pipelines.training.workspace import CHECKPOINT, FEATURES, claim, journal
+from mv3d.reports.progress import quiet
+from mv3d.settings import TrainSettings
+
+_REMEMBERED_SHAPES = 5000
 
 log = logging.getLogger(__name__)
 
@@ -34,148 +38,86 @@ class TrainResult:
     run: str
     shapes_per_second: float
     """In the last stage, without its first epoch where it has more."""
+    data_wait: float
+    """The share of those epochs that was spent waiting for data."""
     val_accuracy: float | None
     seconds: float
+    report: str
 
 
 def train(settings: TrainSettings) -> TrainResult:
-    """Train a model through all of its stages, and write its run folder."""
-    start, dataset = time.perf_counter(), Folder.at(settings.data)
-    out = Folder.at(settings.out or f"{dataset.name}-{settings.model}")
-    catalog, hardware = open_catalog(dataset), choose_hardware(settings.device, settings.workers)
-    columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in MODELS[settings.model].inputs}
-    preset = PRESETS[settings.preset](settings.model, len(_camera_positions(columns) or [None]))
-    training, validation = training_shapes(catalog, columns, preset.validate)
-    listed = sum(shape.split == "train" and shape.label is not None for shape in catalog.shapes)
-    if refused := listed - len(training) - len(validation) * ("val" not in catalog.splits):
-        log.warning(
-            "%d of %d training shapes were refused when the dataset was made. See mv3d inspect.", refused, listed
+    """Train a model through all of its stages, or resume, and write its run folder."""
+    return train_sharing(settings, None)
+
+
+def train_sharing(settings: TrainSettings, shared: Path | None) -> TrainResult:
+    """Runs that name one `shared` folder do the stages and features that they have in common only once."""
+    start = time.perf_counter()
+    find_model(settings.model, list(variant_of(settings)))
+    out = Folder.at(settings.out or f"{Folder.at(settings.data).name}-{settings.model}")
+    hardware = choose_hardware(settings.device, settings.workers)
+    with join_team(hardware.device) as team, quiet(not team.leads), ExitStack() as stack:
+        hardware = replace(hardware, team=team)
+        plan = make_plan(settings, hardware)
+        path = team.from_leader(lambda: stack.enter_context(claim(out)))
+        store = shared or (
+            path / FEATURES if path.is_dir() else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         )
-    run = Run(
-        model=settings.model,
-        classes=list(catalog.classes),
-        architecture=_architecture(settings, preset, columns, len(catalog.classes)),
-        settings=asdict(settings) | {"start_from": [str(earlier) for earlier in settings.start_from]},
-        stages=[],
-        dataset=str(dataset),
-        columns={kind: column.name for kind, column in columns.items()},
-        recipes={kind: column.recipe for kind, column in columns.items()},
-        validation_keys=[entry.key for entry in validation],
-    )
-
-    with on_disk(out) as folder, new_run(folder) as record:
-        torch.manual_seed(settings.seed)
-        parts, stages = _parts_and_stages(settings, preset, run)
-        networks = {name: MODELS[name].build(parts) for name in dict.fromkeys(stage.model for stage in stages)}
-        log.info(
-            "%s on %s: %s shapes, %s to validate", run.model, hardware, f"{len(training):,}", f"{len(validation):,}"
-        )
-        for number, stage in enumerate(stages):
-            network = networks[stage.model].to(hardware.device)
-            if "views" in network.extractors:
-                parts.views.freeze_start(stage.frozen_start if settings.pretrained else 0)
-            feed = Feed(
-                network, run.architecture, columns, training, hardware, min(stage.batch_size, len(training)), stage
-            )
-            kept, speed = _train_stage(stage, feed, validation, (settings.seed, number), Path(folder.location), record)
-        architecture = replace(run.architecture, backbone=parts.views.architecture if "views" in columns else None)
-        save_run(folder, replace(run, architecture=architecture, stages=[asdict(stage) for stage in stages]), network)
-    return TrainResult(str(out), speed, kept.val_accuracy, time.perf_counter() - start)
-
-
-def _train_stage(
-    stage: Stage,
-    feed: Feed,
-    validation: list[Entry],
-    seed: tuple[int, int],
-    scratch: Path,
-    record: Callable[[EpochMetrics], None],
-) -> tuple[EpochMetrics, float]:
-    """Returns the epoch that is kept, and the steady shapes a second."""
-    speeds = []
-
-    def report(metrics: EpochMetrics) -> None:
-        speeds.append(metrics.shapes_per_second)
-        record(metrics)
-
-    def feed_of(entries: list[Entry]) -> Feed | CachedFeed:
-        fresh = replace(feed, entries=entries)
-        return fresh if stage.extractor_rate else CachedFeed(fresh, scratch)
-
-    weights = (
-        _class_weights(feed.entries, feed.architecture.classes).to(feed.hardware.device)
-        if stage.balance_classes
-        else None
-    )
-    try:
-        feeds = feed_of(feed.entries), feed_of(validation) if validation else None
-        kept = fit(feed.network, stage, *feeds, feed.hardware, weights, seed, report)
-    except torch.OutOfMemoryError as error:
-        raise Mv3dError(f"{stage.name} ran out of GPU memory. Give a --batch-size below {feed.batch_size}.") from error
-    return kept, statistics.median(speeds[1:] or speeds)
-
-
-def _camera_positions(columns: Mapping[str, Column]) -> list[list[float]] | None:
-    if "views" not in columns:
-        return None
-    return camera_positions(np.array(columns["views"].recipe["cameras"]["world_to_camera"])).tolist()
-
-
-def _architecture(settings: TrainSettings, preset: Preset, columns: Mapping[str, Column], classes: int) -> Architecture:
-    def size(kind: str, stored_as: str, setting: str) -> int | None:
-        if kind not in columns:
-            return None
-        stored, asked = columns[kind].recipe[stored_as], getattr(settings, setting)
-        if kind == "points" and (asked or 0) > stored:
-            raise UsageError(f"{flag(setting)} is {asked:,}, but {columns[kind].name} has {stored:,} points a cloud.")
-        return asked or min(stored, getattr(preset, setting) or stored)
-
-    return Architecture(
-        classes=classes,
-        backbone=(settings.backbone or preset.backbone) if "views" in columns else None,
-        image_size=size("views", "size", "image_size"),
-        cameras=_camera_positions(columns),
-        point_count=size("points", "points", "point_count"),
+        with ExitStack() as logs:
+            session = _open_session(plan, settings, hardware, out, path, store, logs)
+            session.shares_stages = shared is not None
+            session.train()
+        _finish(session, Folder.at(path), out.name)
+    epochs = session.history(session.plan.stages[-1])
+    return TrainResult(
+        str(out),
+        statistics.median(metrics.shapes_per_second for metrics in epochs[1:] or epochs),
+        statistics.median(metrics.data_wait for metrics in epochs[1:] or epochs),
+        kept_epoch(epochs).val_accuracy,
+        time.perf_counter() - start,
+        str(out / REPORT),
     )
 
 
-def _parts_and_stages(settings: TrainSettings, preset: Preset, run: Run) -> tuple[Parts, list[Stage]]:
-    """The extractors, new or from earlier runs, and the stages that remain to be trained."""
-    parts, taken = Parts(run.architecture, settings.pretrained), set()
-    for location in settings.start_from:
-        earlier, network = load_run(Folder.at(location))
-        if problem := _why_not_reusable(earlier, run):
-            raise UsageError(
-                f"{location} cannot start this run: {problem}. Train it with this run's data and settings."
-            )
-        for kind, extractor in network.extractors.items():
-            setattr(parts, kind, extractor)
-            taken.add(kind)
-    stages = preset.stages[run.model]
-    stages = [stage for stage in stages if stage.model == run.model or not taken.issuperset(MODELS[stage.model].inputs)]
-    return parts, [
-        replace(stage, epochs=settings.epochs or stage.epochs, batch_size=settings.batch_size or stage.batch_size)
-        for stage in stages
-    ]
+def _open_session(
+    plan: Plan, settings: TrainSettings, hardware: Hardware, out: Folder, path: Path, store: Path, logs: ExitStack
+) -> Session:
+    team = hardware.team
+    state = team.from_leader(lambda: read_checkpoint(out, CHECKPOINT)) or Checkpoint(plan.identity)
+    refuse_another(out, state.identity, plan.identity)
+    counts = f"{len(plan.shapes.training):,} shapes, {len(plan.shapes.validation):,} to validate"
+    schedule = ", ".join(f"{stage.name} {stage.epochs}" for stage in plan.stages)
+    log.info("%s on %s: %s. Epochs: %s", plan.run.model, hardware, counts, schedule)
+    if state.history:
+        log.info("Resuming after %s epoch %d", state.history[-1].stage, state.history[-1].epoch)
+    record = logs.enter_context(journal(path, state.history)) if team.leads else None
+
+    def save(checkpoint: Checkpoint, epochs: list[EpochMetrics]) -> None:
+        if record:
+            save_checkpoint(out, CHECKPOINT, checkpoint)
+            for metrics in epochs:
+                record(metrics)
+
+    return Session(plan, settings, hardware, state, save, store)
 
 
-def _why_not_reusable(earlier: Run, run: Run) -> str | None:
-    if earlier.classes != run.classes:
-        return "it has other classes"
-    if not set(run.validation_keys) <= set(earlier.validation_keys):
-        return "it was trained on shapes that this run holds out for validation"
-    for kind, recipe in earlier.recipes.items():
-        if kind not in run.recipes:
-            return f"{run.model} reads no {kind}"
-        if difference := recipe_difference(recipe, run.recipes[kind]):
-            return f"its {kind} were made with {difference}"
-    for setting in ("image_size", "point_count"):
-        have, want = getattr(earlier.architecture, setting), getattr(run.architecture, setting)
-        if have not in (None, want):
-            return f"it has {flag(setting)} {have}, not {want}"
-    return None
+def _finish(session: Session, folder: Folder, name: str) -> None:
+    """Calibrate on the validation shapes, if there are any, and write the report and the run."""
+    plan, run, last = session.plan, session.plan.run, session.plan.stages[-1]
+    network, (training, validation, *_), shown = plan.networks[last.model], plan.shapes, None
 
+    def outputs(entries: list[Entry], every: int = 1) -> Outputs:
+        batches = islice(chain.from_iterable(session.features(last, entries).epochs()), 0, None, every)
+        return run_over(network, batches, True, session.hardware)
 
-def _class_weights(entries: list[Entry], classes: int) -> Tensor:
-    counts = torch.bincount(torch.tensor([entry.label for entry in entries]), minlength=classes)
-    return len(entries) / (counts.count_nonzero() * counts.clamp(min=1))
+    if validation:
+        held_out, known = outputs(validation), outputs(training, -(-len(training) // _REMEMBERED_SHAPES))
+    if not session.hardware.team.leads:
+        return
+    if validation:
+        run = replace(run, temperature=fit_temperature(held_out["logits"], held_out["labels"]))
+        save_familiarity(folder, Familiarity.of(known["descriptors"], held_out["descriptors"]))
+        predictions = predictions_of(held_out, validation, plan.catalog, run.classes, model=run.model, split="val")
+        shown = predictions, score(predictions), plan.columns, validation
+    write_report(folder, folder, name, run, shown)
+    save_run(folder, run, network)

@@ -1,0 +1,80 @@
+"""A pose that follows from the surface alone, whichever way the file has it and however it is cut into triangles."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.geometry.mesh import Mesh
+from mv3d.geometry.rotations import quaternion_rotation
+from mv3d.geometry.surface import Surface, normalise
+
+_EQUAL, _NEAR = 0.005, 0.04
+"""Gaps between principal variances, as shares of the larger: below these, axes are arbitrary, or easily upset."""
+_FLIPS = [np.diag(signs) for signs in ((1, 1, 1), (-1, -1, 1), (1, -1, -1), (-1, 1, -1))]
+_SAMPLES = 30_000
+_SYMMETRIES = np.arange(3, 9)
+
+Frame = NDArray[np.float64]
+"""(3, 3): a rotation whose rows are the new axes."""
+
+
+def aligned_surfaces(mesh: Mesh) -> Iterator[Surface]:
+    """The shape's own pose, and then each other pose that another copy of it could have been given."""
+    surface = normalise(mesh, "z")
+    centred = (mesh.vertices - mesh.vertices[mesh.faces[0, 0]]) * surface.file_to_world[0, 0]
+    for frame in _frames(surface.triangles.astype(np.float64)):
+        for flip in _FLIPS:
+            turned = normalise(replace(mesh, vertices=centred @ (flip @ frame).T), "z")
+            yield replace(turned, extents=turned.extents / surface.file_to_world[0, 0])
+
+
+def _frames(triangles: NDArray[np.float64]) -> list[Frame]:
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    areas = np.linalg.norm(normals, axis=1)
+    weights = areas / areas.sum()
+    triangles = triangles - weights @ triangles.mean(axis=1)
+    # A triangle's exact second moment is that of its three corners and their sum, over twelve.
+    corners = (
+        np.concatenate([triangles, triangles.sum(axis=1, keepdims=True)], axis=1) * weights[:, None, None] ** 0.5
+    ).reshape(-1, 3)
+    variances, axes = np.linalg.eigh(corners.T @ corners / 12)
+    principal = _right_handed(axes.T[::-1])
+    gaps = -np.diff(variances[::-1]) / variances[:0:-1].clip(1e-12)
+    if gaps.min() > _NEAR:
+        return [principal]
+    points, pair = _surface_points(triangles, weights), int(gaps.argmin())
+    start = _on_largest_face(normals / areas[:, None].clip(1e-30), weights) if gaps.max() < _EQUAL else principal
+    symmetric = _by_symmetry(start, 0 if gaps.max() < _EQUAL else pair, points)
+    first = symmetric if gaps.min() < _EQUAL else principal
+    return [first, principal if first is symmetric else symmetric, _turned(first, pair, np.pi / 2)]
+
+
+def _right_handed(frame: Frame) -> Frame:
+    return np.stack([frame[0], frame[1], np.cross(frame[0], frame[1])])
+
+
+def _turned(frame: Frame, pair: int, angle: float) -> Frame:
+    """In the plane of the axes `pair` and `pair + 1`."""
+    return quaternion_rotation(np.r_[-np.sin(angle / 2) * np.eye(3)[(pair + 2) % 3], np.cos(angle / 2)]) @ frame
+
+
+def _surface_points(triangles: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    faces = np.searchsorted(weights.cumsum(), (np.arange(_SAMPLES) + 0.5) / _SAMPLES).clip(max=len(weights) - 1)
+    return np.einsum("nc,nca->na", np.random.default_rng(0).dirichlet([1, 1, 1], _SAMPLES), triangles[faces])
+
+
+def _by_symmetry(frame: Frame, pair: int, points: NDArray[np.float64]) -> Frame:
+    """A square table or a hexagonal nut has no principal axis in its plane, but its corners have a direction."""
+    planar = points @ (frame[pair] + 1j * frame[pair + 1])
+    moments = np.array([(np.abs(planar) ** 4 * np.exp(1j * order * np.angle(planar))).sum() for order in _SYMMETRIES])
+    strongest = np.abs(moments).argmax()
+    return _turned(frame, pair, np.angle(moments[strongest]) / _SYMMETRIES[strongest])
+
+
+def _on_largest_face(normals: NDArray[np.float64], weights: NDArray[np.float64]) -> Frame:
+    """For a cube and its like, which have no principal axis at all."""
+    sampled = normals[np.searchsorted(weights.cumsum(), (np.arange(500) + 0.5) / 500)]
+    up = sampled[(np.abs(sampled @ sampled.T) > 0.999).sum(axis=1).argmax()]
+    return _right_handed(np.linalg.svd(up[None])[2][[1, 2, 0]])

@@ -1,0 +1,1 @@
+"""Commands that train or score many times, for one table."""

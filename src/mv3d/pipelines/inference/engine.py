@@ -1,0 +1,128 @@
+"""A run's network behind its own recipe: shapes in, features and outputs out."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from numpy.typing import NDArray
+
+from mv3d.datasets.columns import is_imported
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.receipts import Failure
+from mv3d.datasets.shards import Packed, unpack
+from mv3d.errors import UsageError
+from mv3d.geometry.mesh import Mesh
+from mv3d.models.base import Network, Tensors
+from mv3d.pipelines.cores import allowed_cores
+from mv3d.pipelines.inference.shapes import ShapeLike, read_shape
+from mv3d.pipelines.prepare.making import Job, Members, Outcome, Preparer, Task
+from mv3d.pipelines.prepare.pool import Pool
+from mv3d.pipelines.prepare.recipes import backend_for, is_painted
+from mv3d.pipelines.training.devices import Hardware, choose_hardware
+from mv3d.pipelines.training.outputs import Outputs, outputs_of
+from mv3d.pipelines.training.runs import Run, load_run
+from mv3d.reports.progress import progress
+from mv3d.settings import Axis, WorkerSettings
+from mv3d.stream.decoding import Encoded, decode
+from mv3d.stream.transforms import model_inputs
+
+
+class Extracted(NamedTuple):
+    features: Tensors
+    """Of a batch of one."""
+    extents: list[float]
+    source_sha256: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    run: Run
+    network: Network
+    hardware: Hardware
+    up: Axis | None = None
+    is_aligned: bool = False
+    _preparers: dict[str, Preparer] = field(default_factory=dict)
+
+    @staticmethod
+    def load(folder: Folder, device: str | None = None, up: Axis | None = None) -> "Engine":
+        hardware, (run, network) = choose_hardware(device, exact=True), load_run(folder)
+        return Engine(run, network.to(hardware.device), hardware, up)
+
+    def job(self, timeout: int = WorkerSettings.mesh_timeout) -> Job:
+        """What made the run's dataset, down to the backend where this machine has it."""
+        views, points = (self.run.recipes.get(kind) for kind in ("views", "points"))
+        if views and is_imported(views):
+            raise UsageError(
+                "This run was trained on imported pictures, which mv3d cannot make of a mesh. Use mv3d eval."
+            )
+        recipe = views or self.run.recipes["points"]
+        stored = recipe["normalisation"]
+        return Job(
+            Folder(""),
+            self.up or (None if stored["up"] == "by format" else stored["up"]),
+            stored.get("rotate", "none"),
+            recipe,
+            backend_for(views["shading"]) if views else None,
+            self.run.backend or "cpu",
+            timeout,
+            points_too=points if views else None,
+            is_aligned=self.is_aligned,
+            cloud_size=None if views or self.is_aligned else self.run.architecture.point_count,
+        )
+
+    @property
+    def preparer(self) -> Preparer:
+        """In this process."""
+        job = self.job()
+        return self._preparers.setdefault(repr(job), Preparer(job))
+
+    def prepare(self, shape: ShapeLike) -> tuple[Members, NDArray]:
+        """Also returns the shape's extents."""
+        preparer = self.preparer
+        read = read_shape(shape, is_painted(preparer.job.recipe))
+        if not isinstance(read, Mesh):
+            return preparer.from_cloud(read)
+        return preparer.make(surface := preparer.surface(read)), surface.extents
+
+    def inputs(self, shapes: list[Members]) -> Tensors:
+        stored = {kind: x.to(self.hardware.device) for kind, x in decode([Encoded.of(own) for own in shapes]).items()}
+        return model_inputs(stored, self.run.architecture.image_size, self.run.architecture.point_count)
+
+    def extract(self, shapes: list[Members]) -> Tensors:
+        with self.hardware.inference():
+            return {kind: self.network.extractors[kind](values) for kind, values in self.inputs(shapes).items()}
+
+    def outputs(self, features: Tensors) -> Outputs:
+        with self.hardware.inference():
+            return outputs_of(self.network, features)
+
+    def features(
+        self, tasks: list[Task], settings: WorkerSettings
+    ) -> Iterator[tuple[Task, Extracted | Failure | None]]:
+        """In order. Workers prepare the next files meanwhile, and a file that crashes one costs only itself."""
+        with ExitStack() as stack:
+            outcomes: Iterable[Outcome] = map(self.preparer.run, tasks)
+            if len(tasks) > 1:
+                spare = allowed_cores() // 4 if self.hardware.device.type == "cpu" else allowed_cores() - 1
+                workers = settings.workers or max(1, min(spare, len(tasks) // 16))
+                outcomes = stack.enter_context(closing(Pool(self.job(settings.mesh_timeout), workers))).map(
+                    tasks, len(tasks)
+                )
+            advance, pairs = (
+                stack.enter_context(progress(self.run.model, len(tasks))),
+                zip(tasks, outcomes, strict=True),
+            )
+            while batch := list(islice(pairs, self.hardware.inference_batch)):
+                made = [unpack(outcome.members) for _, outcome in batch if isinstance(outcome, Packed)]
+                features, row = self.extract(made) if made else {}, 0
+                for task, outcome in batch:
+                    if isinstance(outcome, Packed):
+                        own = {kind: values[row : row + 1] for kind, values in features.items()}
+                        yield task, Extracted(own, json.loads(made[row]["json"])["extents"], outcome.source_sha256)
+                        row += 1
+                    else:
+                        yield task, outcome
+                advance(len(batch))

@@ -1,0 +1,180 @@
+"""index: embed the meshes that an index lacks."""
+
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from mv3d.datasets.catalog import Catalog, Shape, key_of
+from mv3d.datasets.collections import Collection, mesh_collection
+from mv3d.datasets.folder import TEMPORARY, Folder
+from mv3d.datasets.receipts import Failure
+from mv3d.errors import UsageError
+from mv3d.models import MODELS, Architecture, Parts
+from mv3d.pipelines.inference.engine import Engine
+from mv3d.pipelines.inference.index_files import (
+    MODEL,
+    About,
+    Member,
+    Part,
+    part_names,
+    read_about,
+    read_part,
+    write_about,
+    write_part,
+)
+from mv3d.pipelines.prepare.commands import Refusal
+from mv3d.pipelines.prepare.making import Task
+from mv3d.pipelines.prepare.recipes import view_recipe
+from mv3d.pipelines.training.devices import choose_hardware
+from mv3d.pipelines.training.feeds import weights_digest
+from mv3d.pipelines.training.runs import Run, save_run
+from mv3d.settings import IndexSettings, RenderSettings
+
+BACKBONE, IMAGE_SIZE = "vit_small_patch14_dinov2.lvd142m", 112
+_PART_SHAPES, _PART_SECONDS = 4096, 60
+"""A part is written after either, so an interruption loses little."""
+
+log = logging.getLogger(__name__)
+
+Place = tuple[str, int]
+"""A part's name, and a row of it."""
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    index: str
+    shapes: int
+    """In the index, from all its folders."""
+    written: int
+    skipped: int
+    failed: int
+    failures: list[Refusal]
+
+
+def index(settings: IndexSettings) -> IndexResult:
+    """Make an index, or bring it up to date with a folder. Each folder that it is given adds its meshes."""
+    collection = mesh_collection(Folder.at(settings.mesh_dir))
+    out = Folder.at(settings.out or f"{collection.folder.name}-index")
+    if read_about(out) is None and out.children() and ".index.lock" not in out.children():
+        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
+    with out.lock("index"):
+        about, engine = _open(out, settings)
+        known = _members(out)
+        earlier = _earlier_members(known, collection)
+        tasks = []
+        for source, stamp in collection.shapes.items():
+            old = known[earlier[source]][0] if source in earlier else None
+            if not old or (old.folder, old.file_size, old.file_time) != (str(collection.folder), *stamp):
+                shape = Shape(key_of(source), source, None, "", "", stamp)
+                tasks.append(Task(shape, None, old.source_sha256 if old else None, {}, collection.folder))
+        written, moved, failures = _embed(
+            out, about, engine, tasks, {s: known[n] for s, n in earlier.items()}, settings
+        )
+        here = str(collection.folder)
+        gone = {name for name in known if name[0] == here and name[1] not in collection.shapes}
+        if gone and not settings.prune:
+            log.warning("%d files are gone from %s. Their shapes stay until you give --prune.", len(gone), here)
+        dropped = {(here, failure.source) for failure in failures} | (gone if settings.prune else set())
+        shapes = _compact(out, dropped | {earlier[source] for source in moved if earlier[source][0] != here})
+    return IndexResult(
+        str(out), shapes, written, len(collection.shapes) - written - len(failures), len(failures), failures
+    )
+
+
+def _open(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
+    if settings.run and settings.backbone:
+        raise UsageError("A run has its own backbone. Leave out --backbone, or the run.")
+    about = read_about(out)
+    if settings.run or (about and not settings.backbone):
+        engine = Engine.load(Folder.at(settings.run) if settings.run else out / MODEL, settings.device)
+    else:
+        engine = _bare_backbone(settings.backbone or BACKBONE, settings.device)
+    weights = weights_digest(engine.network if engine.run.classes else engine.network.extractors)
+    if about is None:
+        engine.job()  # refuses a run that cannot read meshes
+        made_with = str(Folder.at(settings.run)) if settings.run else settings.backbone or BACKBONE
+        about = About(
+            weights, made_with, "embeddings" if settings.run else "descriptors", settings.any_pose, settings.up
+        )
+        save_run(out / MODEL, engine.run, engine.network)
+        write_about(out, about)
+    for differs, cause in (
+        (weights != about.weights, f"with other weights, those of {about.made_with}"),
+        (settings.any_pose and not about.any_pose, "without --any-pose"),
+        (settings.up not in (None, about.up), f"with --up {about.up or 'left out'}"),
+    ):
+        if differs:
+            raise UsageError(f"{out} was made {cause}. Choose another --out.")
+    return about, replace(engine, up=about.up, is_aligned=about.any_pose)
+
+
+def _bare_backbone(name: str, device: str | None) -> Engine:
+    """A run that was never trained, and has no classes."""
+    hardware, architecture = choose_hardware(device, exact=True), Architecture(1, name, IMAGE_SIZE)
+    parts = Parts(architecture, pretrained=True)
+    network = MODELS["mean-pool"].build(parts).to(hardware.device).eval()
+    recipe = view_recipe(RenderSettings(mesh_dir="", config="circle")) | {
+        "normalisation": Catalog("", None).normalisation
+    }
+    architecture = replace(architecture, backbone=parts.views.architecture)
+    return Engine(Run("mean-pool", [], architecture, {}, [], "", {}, {"views": recipe}, []), network, hardware)
+
+
+def _members(out: Folder) -> dict[tuple[str, str], tuple[Member, Place]]:
+    """By folder and source."""
+    return {m[:2]: (m, (name, row)) for name in part_names(out) for row, m in enumerate(read_part(out, name).members)}
+
+
+def _earlier_members(known: Iterable[tuple[str, str]], collection: Collection) -> dict[str, tuple[str, str]]:
+    """By source: its row from this folder, or else from a folder that is gone and may have become this one."""
+    here, folders = str(collection.folder), {folder for folder, _ in known}
+    lost = {folder for folder in folders - {here} if Folder(folder).is_local and not Folder(folder).children()}
+    own = {source: (folder, source) for folder, source in known if folder == here}
+    return {source: (folder, source) for folder, source in known if folder in lost} | own
+
+
+def _embed(
+    out: Folder,
+    about: About,
+    engine: Engine,
+    tasks: list[Task],
+    earlier: dict[str, tuple[Member, Place]],
+    settings: IndexSettings,
+) -> tuple[int, list[str], list[Refusal]]:
+    """Returns the number embedded, the sources whose content was known already, and the refusals."""
+    members, rows, unchanged, failures, since = [], [], [], [], time.monotonic()
+    old_part = lru_cache(2)(lambda name: read_part(out, name))
+    for done, (task, outcome) in enumerate(engine.features(tasks, settings), 1):
+        source, stamp = task.shape.source, task.shape.stamp
+        if isinstance(outcome, Failure):
+            failures.append(Refusal(source, outcome.cause))
+        elif outcome is None:
+            old, (name, row) = earlier[source]
+            members.append(Member(str(task.collection), source, *stamp, old.source_sha256, old.extents))
+            rows.append(old_part(name).embeddings[row].copy())
+            unchanged.append(source)
+        else:
+            members.append(Member(str(task.collection), source, *stamp, outcome.source_sha256, outcome.extents))
+            rows.append(engine.outputs(outcome.features)[about.output][0])
+        if members and (done == len(tasks) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS):
+            write_part(out, Part(members, np.array(rows)))
+            members, rows, since = [], [], time.monotonic()
+    return len(tasks) - len(unchanged) - len(failures), unchanged, failures
+
+
+def _compact(out: Folder, dropped: set[tuple[str, str]]) -> int:
+    """Remove these shapes, and rows that a later part replaces. Returns the number that is left."""
+    kept = {place for name, (_, place) in _members(out).items() if name not in dropped}
+    for name in part_names(out):
+        members, embeddings = read_part(out, name)
+        rows = [row for row in range(len(members)) if (name, row) in kept]
+        if len(rows) < len(members):
+            write_part(out, Part([members[row] for row in rows], embeddings[rows]), name)
+    for name in out.children():
+        if name.endswith(TEMPORARY):
+            out.remove(name)
+    return len(kept)

@@ -1,0 +1,1 @@
+"""A run, or any model's predictions, to scores and reports."""

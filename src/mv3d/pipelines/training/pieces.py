@@ -1,0 +1,80 @@
+"""A DataLoader and a bare network, for a training loop of one's own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from mv3d.datasets.catalog import open_catalog
+from mv3d.datasets.columns import find_column, list_columns
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.index import index_split
+from mv3d.errors import UsageError
+from mv3d.geometry.rigs import rig_cameras
+from mv3d.models import Architecture, Parts, find_model
+from mv3d.models.base import Network, Tensors
+from mv3d.settings import Location
+from mv3d.stream.loader import Stream, checked
+from mv3d.stream.transforms import model_inputs
+
+
+class ShapeLoader(DataLoader):
+    """Yields (inputs, labels), with inputs as the networks take them. Each pass is a new epoch."""
+
+    dataset: Stream
+
+    def __init__(self, stream: Stream, classes: list[str], sizes: tuple[int | None, int | None], workers: int) -> None:
+        super().__init__(stream, batch_size=None, num_workers=workers)
+        self.classes, self._sizes, self._epoch = classes, sizes, 0
+
+    def __len__(self) -> int:
+        return self.dataset.steps(self.dataset.seeds[0])
+
+    def __iter__(self) -> Iterator[tuple[Tensors, Tensor]]:  # type: ignore[override]
+        seed, self._epoch = self.dataset.seeds[0], self._epoch + 1
+        stream = replace(self.dataset, seeds=[seed and (*seed, self._epoch)])
+        for batch in map(checked, DataLoader(stream, batch_size=None, num_workers=self.num_workers)):
+            yield model_inputs(batch.inputs, *self._sizes), batch.labels
+
+
+def data_loader(
+    dataset: Location,
+    split: str = "train",
+    batch_size: int = 32,
+    *,
+    views: str | None = None,
+    points: str | None = None,
+    image_size: int | None = None,
+    point_count: int | None = None,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    workers: int = 0,
+) -> ShapeLoader:
+    """Over the named columns, or else over the dataset's views and points. Only train is shuffled unless you say."""
+    folder, names = Folder.at(dataset), {"views": views, "points": points}
+    catalog = open_catalog(folder)
+    kinds = [kind for kind, name in names.items() if (name if views or points else list_columns(folder, kind))]
+    columns = {kind: find_column(folder, kind, names[kind]) for kind in kinds or ["views"]}
+    if not (entries := index_split(catalog, columns, split)):
+        raise UsageError(f"{folder} has no labelled shapes in {split}. Its splits: {', '.join(catalog.splits)}.")
+    is_shuffled = split == "train" if shuffle is None else shuffle
+    stream = Stream(columns, entries, min(batch_size, len(entries)), [(seed,) if is_shuffled else None])
+    return ShapeLoader(stream, list(catalog.classes), (image_size, point_count), workers)
+
+
+def build_model(
+    model: str,
+    classes: int,
+    *,
+    backbone: str = "resnet18.tv_in1k",
+    pretrained: bool = True,
+    config: str = "dodecahedron",
+    image_size: int = 224,
+    **variant: Any,
+) -> Network:
+    """A bare nn.Module. `config` is view-GCN's rig, and `variant` takes train's settings for the model."""
+    cameras = rig_cameras(config, image_size).positions.tolist()
+    architecture = Architecture(classes, backbone, image_size, cameras, variant=variant)
+    return find_model(model, list(variant)).build(Parts(architecture, pretrained))

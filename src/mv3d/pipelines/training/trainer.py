@@ -1,0 +1,135 @@
+"""One stage's network and optimiser, and its training step. On a GPU, a step never waits for the device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from mv3d.models.base import Network, Output, Tensors
+from mv3d.pipelines.training.devices import Hardware
+from mv3d.pipelines.training.stages import Stage
+
+
+def training_loss(output: Output, labels: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
+    """Cross-entropy, plus the mean of the side logits' (view-GCN's eq. 8). `weights`, by class, average 1 by shape."""
+    losses = functional.cross_entropy(output.logits, labels, reduction="none", label_smoothing=smoothing)
+    if output.side_logits is not None:
+        targets = labels[:, None].expand(output.side_logits.shape[:2])
+        side = functional.cross_entropy(
+            output.side_logits.transpose(1, 2), targets, reduction="none", label_smoothing=smoothing
+        )
+        losses = losses + side.mean(dim=1)
+    return (losses if weights is None else losses * weights[labels]).mean()
+
+
+class _Objective(nn.Module):
+    """A batch's loss: the module that DDP wraps."""
+
+    def __init__(self, network: Network, stage: Stage, weights: Tensor | None) -> None:
+        super().__init__()
+        self.network, self.stage, self.weights = network, stage, weights
+
+    def head_loss(self, features: Tensors, labels: Tensor) -> Tensor:
+        return training_loss(self.network.head(features), labels, self.weights, self.stage.label_smoothing)
+
+    def forward(self, inputs: Tensors, labels: Tensor) -> Tensor:
+        return self.head_loss(self.network.extract(inputs) if self.stage.extractor_rate else inputs, labels)
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: Network,
+        stage: Stage,
+        hardware: Hardware,
+        class_weights: Tensor | None = None,
+        passes: int = 1,
+        compiled: bool = False,
+    ) -> None:
+        self.network, self.stage, self.hardware = network.to(hardware.device), stage, hardware
+        self.class_weights, self._passes = class_weights, passes
+        for kind, extractor in network.extractors.items():
+            extractor.requires_grad_(stage.extractor_rate > 0)
+            if kind == "views" and stage.extractor_rate:
+                extractor.freeze_start(stage.frozen_start)  # type: ignore[operator]
+        self._objective: Any = _Objective(
+            network, stage, None if class_weights is None else class_weights.to(hardware.device)
+        )
+        if compiled:
+            self._objective.head_loss = torch.compile(self._objective.head_loss, dynamic=False)  # type: ignore[method-assign]
+            for extractor in network.extractors.values():
+                extractor.compile(dynamic=False)
+        if hardware.team.is_joined:
+            self._objective = DistributedDataParallel(self._objective)
+        self._optimizer = _optimizer(network, stage, hardware.device)
+        self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
+        self._scaler = torch.GradScaler(hardware.device.type, enabled=hardware.half == torch.float16)
+
+    def step(self, inputs: Tensors, labels: Tensor, rate_factor: float = 1.0) -> Tensor:
+        """Returns the loss, still on the device."""
+        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * rate_factor
+        passes, losses = max(1, min(self._passes, len(labels) // 2)), []  # batch normalisation needs two rows
+        for number in range(passes):
+            rows = slice(len(labels) * number // passes, len(labels) * (number + 1) // passes)
+            waits = self.hardware.team.is_joined and number < passes - 1
+            with self._objective.no_sync() if waits else nullcontext():
+                with self.hardware.autocast():
+                    loss = self._objective({kind: values[rows] for kind, values in inputs.items()}, labels[rows])
+                loss = loss * ((rows.stop - rows.start) / len(labels))
+                self._scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._optimizer.zero_grad()
+        return torch.stack(losses).sum()
+
+    @contextmanager
+    def first_step(self) -> Iterator[None]:
+        """Running statistics start from this batch's, and not from ones that a short stage would never forget."""
+        norms = {layer: layer.momentum for layer in self.network.modules() if isinstance(layer, nn.BatchNorm1d)}
+        for layer in norms:
+            layer.momentum = 1.0
+        with torch.compiler.set_stance("force_eager"):
+            yield
+        for layer, momentum in norms.items():
+            layer.momentum = momentum
+
+    def changing(self) -> Tensors:
+        """The network's tensors that this stage changes."""
+        trained = {name: value for name, value in self.network.named_parameters() if value.requires_grad}
+        return trained | dict(self.network.named_buffers())
+
+    def optimizer_state(self) -> Tensors:
+        state = self._optimizer.state_dict()["state"]
+        moments = {f"{number}.{name}": value for number, own in state.items() for name, value in own.items()}
+        return moments | {"loss_scale": torch.tensor(self._scaler.get_scale())}
+
+    def restore_optimizer(self, tensors: Tensors) -> None:
+        parameters = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
+        saved = self._optimizer.state_dict()
+        for key, value in tensors.items():
+            number, _, name = key.partition(".")
+            if name:  # fused optimisers need each moment laid out as its parameter is
+                value = value if name == "step" else torch.empty_like(parameters[int(number)]).copy_(value)
+                saved["state"].setdefault(int(number), {})[name] = value
+        self._optimizer.load_state_dict(saved)
+        self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": tensors["loss_scale"].item()})
+
+
+def _optimizer(network: Network, stage: Stage, device: torch.device) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in network.named_parameters():
+        rate = stage.learning_rate * (stage.extractor_rate if name.startswith("extractors.") else 1)
+        exempt = stage.optimizer == "adamw" and (parameter.ndim < 2 or name.endswith("bias"))
+        if parameter.requires_grad:
+            groups.setdefault((rate, 0 if exempt else stage.weight_decay), []).append(parameter)
+    settings = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+    fused = device.type != "mps"
+    if stage.optimizer == "sgd":
+        return torch.optim.SGD(settings, momentum=0.9, fused=fused)
+    return (torch.optim.AdamW if stage.optimizer == "adamw" else torch.optim.Adam)(settings, fused=fused)

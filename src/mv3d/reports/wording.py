@@ -1,0 +1,35 @@
+"""Figures and tables as text, the same on pages, in files and on the terminal."""
+
+import re
+from collections.abc import Sequence
+
+POSES = {
+    "none": "posed as in their files",
+    "upright": "turned at random about the up axis",
+    "any": "in random poses",
+    None: "in unstated poses",
+}
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def points(difference: float, interval: Sequence[float]) -> str:
+    return f"{100 * difference:+.1f} ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def markdown(rows: Sequence[Sequence[object]]) -> str:
+    """The first row is the heading."""
+    cells = [[re.sub(r"[\\`*_\[\]<>|&]", r"\\\g<0>", " ".join(str(cell).split())) for cell in row] for row in rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:]))
+
+
+def size_text(extents: Sequence[float]) -> str:
+    return " × ".join(f"{float(f'{side:.4g}'):g}" for side in extents)

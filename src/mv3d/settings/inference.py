@@ -1,0 +1,74 @@
+"""The settings of the commands that use a trained run."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mv3d.settings.base import Axis, Location, Settings
+from mv3d.settings.offline import WorkerSettings
+from mv3d.settings.training import DeviceSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(WorkerSettings, DeviceSettings):
+    """Classify meshes with a trained run."""
+
+    RANGES: ClassVar = WorkerSettings.RANGES | {"top": (1, 10**6)}
+
+    run: Location
+    """The run's folder or URL."""
+    meshes: tuple[Location, ...]
+    """Mesh files, or folders of them. A run that reads only points also takes clouds: NPY, XYZ, PTS or PLY."""
+    top: int = 3
+    """Classes to give for each shape."""
+    up: Axis | None = None
+    """The axis that points up in the files. Without it: as in the run's dataset."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexSettings(WorkerSettings, DeviceSettings):
+    """Embed a folder of meshes for search. The same command resumes, and takes in new and changed files."""
+
+    run: Location | None = None
+    """The run whose embedding is used. Without it: a pretrained backbone, pooled over views."""
+    mesh_dir: Location
+    """The folder or URL that holds the meshes."""
+    out: Location | None = None
+    """The index's folder or URL. Without it: <name of the input folder>-index, in the working directory."""
+    any_pose: bool = False
+    """Turn each shape onto its principal axes, so that it is found however it lies. The index remembers it."""
+    up: Axis | None = None
+    """The axis that points up in the files. Without it: as in the run's dataset. The index remembers it."""
+    backbone: str | None = None
+    """Without a run: the image network, as any timm name or local-dir:FOLDER."""
+    prune: bool = False
+    """Drop from the index the shapes whose files are gone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(DeviceSettings):
+    """Find the shapes in an index that are most like a mesh."""
+
+    RANGES: ClassVar = {"top": (1, 10**6), "size_within": (1, 10**9)}
+
+    index: Location
+    """The index's folder or URL."""
+    mesh: Location
+    """The mesh file to look for."""
+    top: int = 10
+    """Shapes to give."""
+    size_within: float | None = None
+    """Give only shapes whose box has a diagonal within this factor of the mesh's, such as 1.25."""
+    picture: Location | None = None
+    """Also draw the mesh and the results into this PNG file."""
+    up: Axis | None = None
+    """The axis that points up in the file. Without it: as in the index."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(Settings):
+    """Write a run's model as ONNX, for batches of any size."""
+
+    run: Location
+    """The run's folder or URL."""
+    out: Location
+    """The ONNX file."""

@@ -1,0 +1,60 @@
+"""Random changes to a training batch, made on the model's device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mv3d.settings import Rotation
+
+ZOOM = (0.85, 1.2)
+SHIFT = 0.06
+STRETCH = (0.85, 1.15)
+JITTER = 0.01
+EXPOSURE = (0.7, 1.3)
+TINT = (0.9, 1.1)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    mirror: bool = False
+    """Flips views, which suits only a model that ignores where the cameras are."""
+    pose: Rotation = "none"
+    """Turns clouds, and for `any` rolls views. Like `mirror`, it is for a stage that trains one extractor alone."""
+    photos: bool = False
+    """Gives each view its own framing and exposure, and each shape its own white balance, as a camera would."""
+
+    def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        changes = {"views": self._photos if self.photos else self._views, "points": self._points}
+        return {kind: changes[kind](tensor) for kind, tensor in inputs.items()}
+
+    def _views(self, views: Tensor) -> Tensor:
+        """One zoom and shift for all the views of a shape."""
+        zoom = views.new_empty(len(views)).uniform_(*ZOOM)
+        flip = torch.where(torch.rand_like(zoom) < 0.5 * self.mirror, -1.0, 1.0)
+        roll = torch.rand_like(zoom) * (2 * math.pi if self.pose == "any" else 0)
+        cos, sin, (right, down) = (
+            roll.cos() / zoom,
+            roll.sin() / zoom,
+            views.new_empty(2, len(views)).uniform_(-SHIFT, SHIFT),
+        )
+        affine = torch.stack([flip * cos, -sin, right, flip * sin, cos, down], dim=1).view(-1, 2, 3)
+        planes = views.flatten(1, 2)
+        grid = functional.affine_grid(affine, list(planes.shape), align_corners=False)
+        return functional.grid_sample(planes, grid, align_corners=False).view_as(views)
+
+    def _photos(self, views: Tensor) -> Tensor:
+        shapes, count, channels = views.shape[:3]
+        exposure = views.new_empty(shapes, count, 1, 1, 1).uniform_(*EXPOSURE)
+        tint = views.new_empty(shapes, 1, channels, 1, 1).uniform_(*TINT)
+        return (self._views(views.flatten(0, 1)[:, None]).view_as(views) * exposure * tint).clamp(max=1)
+
+    def _points(self, points: Tensor) -> Tensor:
+        if self.pose != "none":
+            quaternion = torch.randn(len(points), 1, 4, device=points.device)
+            quaternion[..., :2] *= self.pose == "any"
+            axis, real = functional.normalize(quaternion, dim=-1).split([3, 1], dim=-1)
+            points = points + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, points) + real * points)
+        return points * points.new_empty(len(points), 1, 3).uniform_(*STRETCH) + JITTER * torch.randn_like(points)

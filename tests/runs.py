@@ -1,0 +1,23 @@
+"""Tiny runs on the `prepared` dataset."""
+
+import json
+
+import mv3d
+
+SMALL = {"preset": "quick", "backbone": "test_resnet", "pretrained": False, "epochs": 1, "device": "cpu"}
+
+
+def train(root, out, model="mvcnn", **settings):
+    views = "views-dodecahedron-32" if model == "view-gcn" else "views-circle-32"
+    mv3d.train(mv3d.TrainSettings(model=model, data=root / "data", out=out, views=views, **SMALL | settings))
+    return json.loads((out / "run.json").read_text())
+
+
+def weights(run):
+    from safetensors.torch import load_file
+
+    return load_file(run / "weights.safetensors")
+
+
+def evaluate(run, **settings):
+    return mv3d.evaluate(mv3d.EvalSettings(run=run, device="cpu", **settings))
