@@ -118,7 +118,7 @@ class Checks:
                 pairs = zip(trainer.network.parameters(), model.parameters(), strict=True)
                 changes.append((loss, torch.cat([(new.detach().cpu() - old).flatten() for new, old in pairs])))
                 with self.no_waiting():
-                    trainer.step(Augmentation(mirror=True, pose="any")(inputs), labels)
+                    trainer.step(Augmentation(pose="any")(inputs), labels)
         (loss, step), (compiled_loss, compiled_step) = changes
         figures = {
             "loss error": abs(compiled_loss / loss - 1),

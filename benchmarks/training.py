@@ -7,7 +7,7 @@ python benchmarks/training.py [--data DATASET] [view-gcn dgcnn pvrnet loader fro
 
 import argparse
 import os
-import resource
+import re
 import statistics
 import tempfile
 import time
@@ -53,6 +53,10 @@ def seconds(work, repeats=1):
     return (time.perf_counter() - start) / repeats
 
 
+def peak_memory():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def plain_step(name, tuned, frozen=False):
     """Returns a function of (images, points, labels). `tuned` adds autocast, where mv3d has it, and channels-last."""
     layout = torch.channels_last if tuned else torch.contiguous_format
@@ -85,7 +89,7 @@ def measure_step(name, contender):
     stored = {"points": torch.randn(shapes, 1024, 3, device=DEVICE)}
     pictures = torch.randint(256, (shapes, views, 1, 224, 224), dtype=torch.uint8, device=DEVICE)
     stored |= {"views": pictures} if views else {}
-    labels, before = torch.arange(shapes, device=DEVICE), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    labels, before = torch.arange(shapes, device=DEVICE), peak_memory()
     if contender == "mv3d":
         trainer = mv3d_trainer(name)
 
@@ -98,8 +102,7 @@ def measure_step(name, contender):
     if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
     speed = shapes / statistics.median(seconds(step, 15 if ON_GPU else 1) for _ in range(3))
-    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
-    return speed, (torch.cuda.max_memory_allocated() if ON_GPU else grown) / 1e6
+    return speed, (torch.cuda.max_memory_allocated() if ON_GPU else peak_memory() - before) / 1e6
 
 
 def step_row(name):

@@ -144,15 +144,15 @@ def test_views_are_resized_as_pillow_does_and_clouds_are_cut_to_a_prefix():
     assert torch.equal(inputs["points"], stored["points"][:, :4])
 
 
-def test_augmentation_moves_a_shapes_views_together_and_mirrors_only_when_asked():
+def test_augmentation_moves_a_shapes_views_together_and_rolls_them_only_for_any_pose():
     torch.manual_seed(0)
     views = torch.zeros(40, 2, 1, 32, 32)
     views[..., 12:20, 4:10] = 1
-    for mirror in (False, True):
-        moved = Augmentation(mirror)({"views": views})["views"]
+    for pose in ("none", "any"):
+        moved = Augmentation(pose)({"views": views})["views"]
         assert torch.equal(moved[:, 0], moved[:, 1])
         assert all(not torch.equal(a, b) for a, b in pairwise(moved))
-        assert moved[..., 16:].any() == mirror
+        assert moved[..., 16:].any() == (pose == "any")
 
 
 def test_each_photo_gets_its_own_framing_and_exposure():

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import ConvexHull, QhullError
 
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.rotations import quaternion_rotation
@@ -14,7 +15,7 @@ _EQUAL, _NEAR = 0.005, 0.04
 """Gaps between principal variances, as shares of the larger: below these, axes are arbitrary, or easily upset."""
 _FLIPS = [np.diag(signs) for signs in ((1, 1, 1), (-1, -1, 1), (1, -1, -1), (-1, 1, -1))]
 _SAMPLES = 30_000
-_SYMMETRIES = np.arange(3, 9)
+_SYMMETRIES = np.arange(1, 9)
 
 Frame = NDArray[np.float64]
 """(3, 3): a rotation whose rows are the new axes."""
@@ -31,24 +32,31 @@ def aligned_surfaces(mesh: Mesh) -> Iterator[Surface]:
 
 
 def _frames(triangles: NDArray[np.float64]) -> list[Frame]:
-    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
-    areas = np.linalg.norm(normals, axis=1)
-    weights = areas / areas.sum()
-    triangles = triangles - weights @ triangles.mean(axis=1)
+    """The principal axes are those of the convex hull's surface, which doubled and hidden faces cannot change."""
+    corners = triangles.reshape(-1, 3)
+    try:
+        hull = corners[ConvexHull(corners).simplices]
+    except QhullError:  # a flat shape has no inside
+        hull = triangles
+    normals, weights = _normals_and_weights(hull)
+    centre = weights @ hull.mean(axis=1)
     # A triangle's exact second moment is that of its three corners and their sum, over twelve.
-    corners = (
-        np.concatenate([triangles, triangles.sum(axis=1, keepdims=True)], axis=1) * weights[:, None, None] ** 0.5
-    ).reshape(-1, 3)
-    variances, axes = np.linalg.eigh(corners.T @ corners / 12)
+    terms = np.concatenate([hull - centre, (hull - centre).sum(axis=1, keepdims=True)], axis=1)
+    variances, axes = np.linalg.eigh(np.einsum("f,fca,fcb->ab", weights / 12, terms, terms))
     principal = _right_handed(axes.T[::-1])
     gaps = -np.diff(variances[::-1]) / variances[:0:-1].clip(1e-12)
     if gaps.min() > _NEAR:
         return [principal]
-    points, pair = _surface_points(triangles, weights), int(gaps.argmin())
-    start = _on_largest_face(normals / areas[:, None].clip(1e-30), weights) if gaps.max() < _EQUAL else principal
-    symmetric = _by_symmetry(start, 0 if gaps.max() < _EQUAL else pair, points)
-    first = symmetric if gaps.min() < _EQUAL else principal
-    return [first, principal if first is symmetric else symmetric, _turned(first, pair, np.pi / 2)]
+    start, pair = (_on_largest_face(normals, weights), 0) if gaps.max() < _EQUAL else (principal, int(gaps.argmin()))
+    symmetric = _by_symmetry(start, pair, _surface_points(triangles) - centre)
+    first, second = (symmetric, principal) if gaps.min() < _EQUAL else (principal, symmetric)
+    return [first, second, _turned(first, pair, np.pi / 2)]
+
+
+def _normals_and_weights(triangles: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    areas = np.linalg.norm(normals, axis=1)
+    return normals / areas[:, None].clip(1e-30), areas / areas.sum()
 
 
 def _right_handed(frame: Frame) -> Frame:
@@ -60,7 +68,8 @@ def _turned(frame: Frame, pair: int, angle: float) -> Frame:
     return quaternion_rotation(np.r_[-np.sin(angle / 2) * np.eye(3)[(pair + 2) % 3], np.cos(angle / 2)]) @ frame
 
 
-def _surface_points(triangles: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+def _surface_points(triangles: NDArray[np.float64]) -> NDArray[np.float64]:
+    weights = _normals_and_weights(triangles)[1]
     faces = np.searchsorted(weights.cumsum(), (np.arange(_SAMPLES) + 0.5) / _SAMPLES).clip(max=len(weights) - 1)
     return np.einsum("nc,nca->na", np.random.default_rng(0).dirichlet([1, 1, 1], _SAMPLES), triangles[faces])
 

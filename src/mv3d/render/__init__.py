@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from mv3d.geometry.cameras import Cameras
 from mv3d.geometry.paint import Paint
 
+_CORES_A_GPU_EQUALS = 6
+"""Workers take turns on a GPU, so EGL stops gaining from more of them, while `cpu` goes on."""
+
 
 class Renderer(Protocol):
     description: str
@@ -19,15 +22,17 @@ class Renderer(Protocol):
     def close(self) -> None: ...
 
 
-def choose_backend(wanted: str, begun_with: str | None = None) -> str:
-    """Settle `auto`: what the column began with if that works here, else EGL on a GPU, else `cpu`."""
+def choose_backend(wanted: str, begun_with: str | None = None, workers: int = 1) -> str:
+    """Settle `auto`: what the column began with if that works here, else the faster of EGL on a GPU and `cpu`."""
     if wanted != "auto":
         return wanted
     if begun_with == "cpu":
         return "cpu"
-    from mv3d.render.egl_devices import can_render
+    from mv3d.render.egl_devices import can_render, job_devices
 
-    return "egl" if can_render(allow_software=begun_with == "egl") else "cpu"
+    if not can_render(allow_software=begun_with == "egl"):
+        return "cpu"
+    return "egl" if begun_with == "egl" or workers <= _CORES_A_GPU_EQUALS * len(job_devices()) else "cpu"
 
 
 def open_renderer(backend: str, cameras: Cameras, worker: int = 0, shading: str = "gray") -> Renderer:

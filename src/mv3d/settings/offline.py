@@ -84,7 +84,7 @@ class RenderSettings(ViewSettings, ScanSettings):
     """Render every mesh from a rig of cameras, into a column of a dataset."""
 
     backend: Literal["auto", "egl", "cpu", "pyrender"] = "auto"
-    """For gray, auto keeps the backend that the column began with, and otherwise takes EGL on a GPU, or else cpu."""
+    """For gray, auto keeps the backend that the column began with, and otherwise takes the faster here."""
     shading: Literal["gray", "color", "pbr"] = "gray"
     """gray shows the shape alone. color adds its colours and textures, with egl. pbr draws its materials, with
     pyrender."""

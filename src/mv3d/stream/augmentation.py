@@ -19,10 +19,10 @@ TINT = (0.9, 1.1)
 
 @dataclass(frozen=True)
 class Augmentation:
-    mirror: bool = False
-    """Flips views, which suits only a model that ignores where the cameras are."""
+    """Nothing is mirrored: a left-hand part and a right-hand one may be two classes."""
+
     pose: Rotation = "none"
-    """Turns clouds, and for `any` rolls views. Like `mirror`, it is for a stage that trains one extractor alone."""
+    """Turns clouds, and for `any` rolls views. It is only for a stage that trains one extractor alone."""
     photos: bool = False
     """Gives each view its own framing and exposure, and each shape its own white balance, as a camera would."""
 
@@ -33,14 +33,13 @@ class Augmentation:
     def _views(self, views: Tensor) -> Tensor:
         """One zoom and shift for all the views of a shape."""
         zoom = views.new_empty(len(views)).uniform_(*ZOOM)
-        flip = torch.where(torch.rand_like(zoom) < 0.5 * self.mirror, -1.0, 1.0)
         roll = torch.rand_like(zoom) * (2 * math.pi if self.pose == "any" else 0)
         cos, sin, (right, down) = (
             roll.cos() / zoom,
             roll.sin() / zoom,
             views.new_empty(2, len(views)).uniform_(-SHIFT, SHIFT),
         )
-        affine = torch.stack([flip * cos, -sin, right, flip * sin, cos, down], dim=1).view(-1, 2, 3)
+        affine = torch.stack([cos, -sin, right, sin, cos, down], dim=1).view(-1, 2, 3)
         planes = views.flatten(1, 2)
         grid = functional.affine_grid(affine, list(planes.shape), align_corners=False)
         return functional.grid_sample(planes, grid, align_corners=False).view_as(views)

@@ -10,9 +10,7 @@ from PIL import Image
 
 from mv3d.datasets.folder import Folder
 from mv3d.errors import MeshError, Mv3dError, UsageError
-from mv3d.geometry.alignment import aligned_surfaces
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.geometry.surface import normalise
 from mv3d.metrics.nearest import Gallery
 from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.inference.index_files import MODEL, part_names, read_about, read_part
@@ -82,7 +80,7 @@ class Index:
         """(P, E), for each pose that the shape is tried in; and its extents."""
         engine = self._engine
         if engine.is_aligned:
-            surfaces = aligned_surfaces(read_surface_mesh(shape, is_painted(engine.preparer.job.recipe)))
+            surfaces = engine.preparer.poses(read_surface_mesh(shape, is_painted(engine.preparer.job.recipe)))
             made = [(engine.preparer.make(surface), surface.extents) for surface in surfaces]
         else:
             made = [engine.prepare(shape)]
@@ -92,24 +90,23 @@ class Index:
     def picture(self, shape: ShapeLike, result: SearchResult) -> Image.Image:
         """The query and its results, drawn from their files."""
         renderer = open_renderer("cpu", rig_cameras("ring-8-25", _TILE))
-        stored_up = replace(self._engine, up=self._about.up).job().up
+        indexed = replace(self._engine, up=self._about.up)
 
-        def tile(own: ShapeLike, up: Axis | None) -> Image.Image | None:
+        def tile(own: ShapeLike, engine: Engine) -> Image.Image | None:
             try:
-                mesh = read_surface_mesh(own)
-                surface = next(aligned_surfaces(mesh)) if self._about.any_pose else normalise(mesh, up)
+                surface = engine.preparer.surface(read_surface_mesh(own))
             except MeshError:
                 return None
             return Image.fromarray(renderer.render(surface.triangles, None)[1])
 
-        tiles = [(tile(shape, self._engine.job().up), ["the query", size_text(result.extents)])]
+        tiles = [(tile(shape, self._engine), ["the query", size_text(result.extents)])]
         for rank, match in enumerate(result.results[:_PICTURED], 1):
             lines = [
                 f"{rank}. {match.source.rpartition('/')[2]}",
                 size_text(match.extents),
                 f"distance {match.distance:.3g}",
             ]
-            tiles.append((tile(f"{match.folder}/{match.source}", stored_up), lines))
+            tiles.append((tile(f"{match.folder}/{match.source}", indexed), lines))
         return captioned_sheet(tiles, _TILE)
 
 

@@ -106,14 +106,13 @@ def _fill_column(
         shards = list(catalog.shards)[share]
         tallies, plans, begun_with = survey(column, catalog, shards, collection, pictures, settings.retry_failed)
         if plans:
-            job = Job(
-                collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, settings.mesh_timeout
-            )
+            workers, timeout = settings.workers or allowed_cores(), settings.mesh_timeout
+            job = Job(collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, timeout, workers)
             with progress(name, sum(plan.task_count for plan in plans)) as advance:
                 if settings.executor == "ray":
                     tallies += build_on_ray(job, column, plans, advance)
                 else:
-                    tallies += build_here(job, column, plans, settings.workers or allowed_cores(), advance)
+                    tallies += build_here(job, column, plans, workers, advance)
         sweep(column, set(shards), None if settings.shard_slice else catalog)
 
     failures = [Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.failures]

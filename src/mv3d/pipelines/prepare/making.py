@@ -1,6 +1,7 @@
 """One shape's files in, one packed sample out."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,6 +43,8 @@ class Job:
     begun_with: str | None
     """The backend of the column's finished shards."""
     timeout: int
+    workers: int = 1
+    """How many may render at once on this machine."""
     points_too: Recipe | None = None
     """Sampled from the same surface, into the same sample."""
     is_aligned: bool = False
@@ -76,7 +79,7 @@ class Preparer:
 
     @cached_property
     def _backend(self) -> str | None:
-        return self.job.backend and choose_backend(self.job.backend, self.job.begun_with)
+        return self.job.backend and choose_backend(self.job.backend, self.job.begun_with, self.job.workers)
 
     @cached_property
     def _makers(self) -> list[Maker]:
@@ -125,13 +128,17 @@ class Preparer:
         return Packed(shape, task.class_id, sources.checksum.hexdigest(), sources.side_files, pack(shape.key, members))
 
     def surface(self, mesh: Mesh) -> "Surface":
+        return next(self.poses(mesh))
+
+    def poses(self, mesh: Mesh) -> Iterator["Surface"]:
+        """Its own pose and, where shapes are aligned, those that a copy could have been given."""
         from mv3d.geometry.surface import normalise  # numba loads only where shapes are made
 
         if not self.job.is_aligned:
-            return normalise(mesh, self.job.up, self.job.rotate)
+            return iter([normalise(mesh, self.job.up, self.job.rotate)])
         from mv3d.geometry.alignment import aligned_surfaces
 
-        return next(aligned_surfaces(mesh))
+        return aligned_surfaces(mesh)
 
     def make(self, surface: "Surface") -> Members:
         return {suffix: data for maker in self._makers for suffix, data in maker.make(surface).items()}

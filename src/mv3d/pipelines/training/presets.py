@@ -67,8 +67,8 @@ def tuned_stages(task: Task, backbone_epochs: int, point_epochs: int, head_epoch
     extractors = {
         "views": stage(
             name="backbone", model="mean-pool", epochs=backbone_epochs, min_steps=30 * backbone_epochs, batch_size=16,
-            learning_rate=1e-3, extractor_rate=rate / 1e-3, frozen_start=frozen, views_per_shape=4, augment=True,
-            mirror=True, turn=True,
+            learning_rate=1e-3, extractor_rate=rate / 1e-3, frozen_start=frozen, views_per_shape=4, turn=True,
+            augment=not task.is_transformer,
         ),
         "points": stage(
             name="dgcnn", model="dgcnn", epochs=point_epochs, min_steps=30 * point_epochs, batch_size=32,
@@ -88,7 +88,7 @@ PRESETS = {
         paper_stages, lambda model: "alexnet" if model in ("mvcnn", "pvrnet") else "resnet18.tv_in1k", validate=False
     ),
     "default": Preset(
-        partial(tuned_stages, backbone_epochs=8, point_epochs=12, head_epochs=6),
+        partial(tuned_stages, backbone_epochs=6, point_epochs=12, head_epochs=6),
         lambda model: "vit_small_patch14_dinov2.lvd142m",
         image_size=112,
         point_count=256,

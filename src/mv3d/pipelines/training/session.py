@@ -125,7 +125,7 @@ class Session:
         if not stage.augment:
             return replace(feed, stream=stream)
         photos = "views" in stream.columns and is_imported(stream.columns["views"].recipe)
-        change = Augmentation(stage.mirror, self.plan.catalog.rotate if stage.turn else "none", photos)
+        change = Augmentation(self.plan.catalog.rotate if stage.turn else "none", photos)
         return replace(feed, stream=stream, change=change)
 
     def _validation_feed(self, stage: Stage) -> Feed:

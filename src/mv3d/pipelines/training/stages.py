@@ -28,7 +28,6 @@ class Stage:
     single_views: bool = False
     views_per_shape: int | None = None
     augment: bool = False
-    mirror: bool = False
     turn: bool = False
     """On a dataset of random poses, draw new ones."""
     label_smoothing: float = 0.0

@@ -33,11 +33,9 @@ class _Objective(nn.Module):
         super().__init__()
         self.network, self.stage, self.weights = network, stage, weights
 
-    def head_loss(self, features: Tensors, labels: Tensor) -> Tensor:
-        return training_loss(self.network.head(features), labels, self.weights, self.stage.label_smoothing)
-
     def forward(self, inputs: Tensors, labels: Tensor) -> Tensor:
-        return self.head_loss(self.network.extract(inputs) if self.stage.extractor_rate else inputs, labels)
+        output = self.network(inputs) if self.stage.extractor_rate else self.network.head(inputs)
+        return training_loss(output, labels, self.weights, self.stage.label_smoothing)
 
 
 class Trainer:
@@ -59,10 +57,9 @@ class Trainer:
         self._objective: Any = _Objective(
             network, stage, None if class_weights is None else class_weights.to(hardware.device)
         )
-        if compiled:
-            self._objective.head_loss = torch.compile(self._objective.head_loss, dynamic=False)  # type: ignore[method-assign]
-            for extractor in network.extractors.values():
-                extractor.compile(dynamic=False)
+        # Heads are a small share of a step, and torch 2.11 compiles view-GCN's into one whose gradients are NaN.
+        for extractor in network.extractors.values() if compiled else ():
+            extractor.compile(dynamic=False)
         if hardware.team.is_joined:
             self._objective = DistributedDataParallel(self._objective)
         self._optimizer = _optimizer(network, stage, hardware.device)

@@ -1,0 +1,87 @@
+"""How well search and the novelty flag work on a labelled collection's test split.
+
+python benchmarks/retrieval.py ModelNet10 [--run RUN] [--backbone NAME] [--every N] [map any-pose novelty]
+"""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import mv3d
+from mv3d.datasets.folder import Folder
+from mv3d.geometry.generated import generate
+from mv3d.geometry.readers import read_mesh
+from mv3d.geometry.rotations import random_rotation
+from mv3d.metrics.retrieval import distance_retrieval
+from mv3d.pipelines.inference.index_files import part_names, read_part
+
+STRANGERS = ("bottle", "gear", "mug", "lamp")
+"""Generated kinds that ModelNet10 has no class for."""
+
+
+def tumbled(path, seed):
+    """Each triangle cut into three at a random point inside it; shuffled, turned, moved, and rounded as STL does."""
+    mesh, random = read_mesh(path.read_bytes(), path.name), np.random.default_rng(seed)
+    triangles = mesh.vertices[mesh.faces]
+    inner = np.einsum("fc,fca->fa", random.dirichlet([2, 2, 2], len(triangles)), triangles)[:, None]
+    cut = np.concatenate([np.concatenate([np.delete(triangles, corner, 1), inner], 1) for corner in range(3)])
+    return (random.permutation(cut) @ random_rotation(seed, False).T + np.ptp(mesh.vertices)).astype(np.float32)
+
+
+def make_index(arguments, meshes, out, any_pose):
+    chosen = {"run": arguments.run, "backbone": arguments.backbone, "workers": arguments.workers}
+    mv3d.index(mv3d.IndexSettings(mesh_dir=meshes, out=out, any_pose=any_pose, **chosen))
+    return out
+
+
+def standard_map(arguments, meshes, scratch):
+    index = Folder.at(make_index(arguments, meshes, scratch / "plain", False))
+    parts = [read_part(index, name) for name in part_names(index)]
+    labels = np.unique([m.source.partition("/")[0] for part in parts for m in part.members], return_inverse=True)[1]
+    found = distance_retrieval(np.concatenate([part.embeddings for part in parts]), labels)["standard"]
+    return f"standard mAP {found.map:.1%} over {len(labels)} shapes"
+
+
+def any_pose(arguments, meshes, scratch):
+    index, ranks = mv3d.open_index(make_index(arguments, meshes, scratch / "posed", True)), []
+    for seed, path in list(enumerate(sorted(meshes.glob("*/*"))))[:: arguments.every]:
+        sources = [match.source for match in index.search(tumbled(path, seed), 5).results]
+        ranks.append([*sources, own := path.relative_to(meshes).as_posix()].index(own))
+    first, top_five = (np.mean(np.array(ranks) < count) for count in (1, 5))
+    return f"of {len(ranks)} copies among {len(index)} shapes, {first:.1%} first and {top_five:.1%} in the top five"
+
+
+def novelty(arguments, meshes, scratch):
+    model, paths = mv3d.load(arguments.run), sorted(meshes.glob("*/*"))[:: arguments.every]
+    own = model.predict(paths)
+    others = [model.predict(((m := generate(kind, n)).vertices, m.faces)) for kind in STRANGERS for n in range(10)]
+    right = np.mean([answer.label == path.parent.name for answer, path in zip(own, paths, strict=True)])
+    flagged = [np.mean([answer.unfamiliar for answer in answers]) for answers in (own, others)]
+    return (
+        f"flagged {flagged[0]:.1%} of {len(own)} test shapes and {flagged[1]:.1%} of {len(others)} strangers; "
+        f"mean probability {np.mean([answer.probability for answer in own]):.1%} at an accuracy of {right:.1%}"
+    )
+
+
+def main():
+    measures = {"map": standard_map, "any-pose": any_pose, "novelty": novelty}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("collection", type=Path)
+    parser.add_argument("measures", nargs="*")
+    parser.add_argument("--run")
+    parser.add_argument("--backbone")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--every", type=int, default=1, help="query only every Nth shape")
+    arguments = parser.parse_intermixed_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder in arguments.collection.glob("*/test"):
+            shutil.copytree(folder, Path(scratch, "meshes", folder.parent.name))
+        for name in arguments.measures or list(measures)[: 3 if arguments.run else 2]:
+            print(f"{name}: {measures[name](arguments, Path(scratch, 'meshes'), Path(scratch))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
