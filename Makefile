@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/mv3d demo
 
 test: .venv/tools-installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

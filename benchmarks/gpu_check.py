@@ -107,11 +107,13 @@ class Checks:
     def steps_never_wait_and_compile_alike(self, name):
         """Compiling is left out of a rehearsal, where it would need a C++ compiler and minutes."""
         (model, inputs, labels), device, changes = self.small_model(name), self.hardware.device, []
-        inputs, labels = {kind: x.to(device) for kind, x in inputs.items()}, labels.to(device)
+        dtype = torch.float64 if "points" in model.extractors else torch.float32  # rounding would change neighbours
+        model, labels = model.to(dtype), labels.to(device)
+        inputs = {kind: values.to(device, dtype) for kind, values in inputs.items()}
         stage = Stage(
             name=name, model=name, epochs=1, batch_size=8, learning_rate=1e-3, optimizer="sgd", weight_decay=0
         )
-        for compiled in (False, not self.rehearse):
+        for compiled in ([], [] if self.rehearse else ["views", "points"]):
             trainer = Trainer(copy.deepcopy(model), stage, replace(self.hardware, half=None), compiled=compiled)
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 loss = trainer.step(inputs, labels).item()
@@ -124,7 +126,7 @@ class Checks:
             "loss error": abs(compiled_loss / loss - 1),
             "step error": ((compiled_step - step).norm() / step.norm()).item(),
         }
-        assert figures["loss error"] < 5e-3 and figures["step error"] < 0.1, figures
+        assert figures["loss error"] < 1e-4 and figures["step error"] < 1e-3, figures
         return figures
 
     @contextmanager

@@ -80,7 +80,7 @@ def mv3d_trainer(name, frozen=False):
     model = mv3d.build_model(name, CLASSES, pretrained=False, config=RIGS[name])
     recipe = {"learning_rate": 1e-4, "optimizer": "sgd", "weight_decay": 1e-4, "extractor_rate": 0 if frozen else 1}
     stage = Stage(name=name, model=name, epochs=1, batch_size=BATCHES[name], **recipe)
-    return Trainer(model, stage, HARDWARE, compiled=ON_GPU and not frozen)
+    return Trainer(model, stage, HARDWARE, compiled=["views"] * ON_GPU)
 
 
 def measure_step(name, contender):
@@ -169,12 +169,13 @@ def main():
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--data")
     arguments = parser.parse_args()
-    rows = [["work", "plain, shapes/s", "tuned", "mv3d", "× plain", "× tuned", "memory, MB"]]
+    heading = ["work", "plain, shapes/s", "tuned", "mv3d", "× plain", "× tuned", "memory, MB"]
+    print(f"{HARDWARE}; torch {torch.__version__}\n\n{markdown([heading])}", end="")
     with tempfile.TemporaryDirectory() as scratch:
         others = {"loader": loader_row, "frozen": frozen_row} if arguments.data else {}
         for name in arguments.rows or [*RIGS, *others]:
-            rows.append(others[name](arguments.data, Path(scratch)) if name in others else step_row(name))
-    print(f"{HARDWARE}; torch {torch.__version__}\n\n{markdown(rows)}")
+            cells = others[name](arguments.data, Path(scratch)) if name in others else step_row(name)
+            print(markdown([cells]).splitlines()[0], flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 from runs import train
-from scenes import missing, write_collection
+from scenes import missing, need, write_collection
 
 import mv3d
 from mv3d.errors import Mv3dError
@@ -12,6 +12,7 @@ from mv3d.render import open_renderer
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["PYOPENGL_PLATFORM"] = "egl"
 
@@ -73,3 +74,26 @@ def brief_run(prepared, tmp_path_factory):
         return folder / model
 
     return of
+
+
+@pytest.fixture
+def browse():
+    """Opens a page in Chromium, and checks that it runs nothing, fetches nothing, and shows all its pictures."""
+    if not (chromium := shutil.which("chromium")):
+        missing("chromium is not on PATH")
+    with need("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def open_page(file):
+            page, events = (
+                browser.new_page(bypass_csp=True, offline=True),
+                [],
+            )  # so that it is the escaping that is tested
+            page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
+            page.on("request", lambda request: events.append(request.url))
+            page.goto(f"file://{file}")
+            assert events == [f"file://{file}"] and page.locator("script").count() == 0
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            return page
+
+        yield open_page

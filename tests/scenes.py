@@ -12,6 +12,8 @@ import pytest
 from mv3d.geometry.generated import generate, off_text
 from mv3d.geometry.surface import normalise
 
+HOSTILE = "<img src=x onerror=alert(1)>\"'><script>alert(2)<"
+
 
 def missing(what):
     """CI installs everything, so there a test that cannot run is a failure."""

@@ -44,3 +44,12 @@ def test_the_cloud_can_change_the_ranking_of_views():
     features = {"views": torch.randn(1, 12, 6).double().expand(2, -1, -1), "points": torch.randn(2, 8).double()}
     first, second = model.head(features).explanation["relation_scores"].argsort(dim=1)
     assert not torch.equal(first, second)
+
+
+def test_views_keep_their_ranking_when_every_score_rounds_to_one():
+    model = randomised(PVRNet(extractor(6), extractor(8), 3)).float().eval()
+    torch.nn.init.constant_(model.relate.second.bias, 30)
+    views, clouds = torch.randn(2, 12, 6), torch.randn(2, 8)
+    forwards, backwards = (model.head({"views": own, "points": clouds}) for own in (views, views.flip(1)))
+    assert (forwards.explanation["relation_scores"] == 1).all()
+    torch.testing.assert_close(forwards.logits, backwards.logits)

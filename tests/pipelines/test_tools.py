@@ -1,12 +1,11 @@
 """merge, inspect and doctor."""
 
-import shutil
 
 import numpy as np
 import pytest
 import webdataset
 from PIL import Image
-from scenes import members, missing, need, write_mesh
+from scenes import HOSTILE, members, need, write_mesh
 
 import mv3d
 from mv3d.cli.main import main
@@ -14,8 +13,6 @@ from mv3d.geometry.generated import generate, off_text
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.likeness import near_pairs
-
-HOSTILE = "<img src=x onerror=alert(1)>\"'><script>alert(2)<"
 
 
 @pytest.fixture
@@ -79,18 +76,10 @@ def test_inspect_finds_copies_and_near_copies_across_labels_and_splits(inspected
     assert [set(pair) for pair in inspected.alike] == [{"mug/train/1.off", "mug/test/inches.off"}]
 
 
-def test_in_a_browser_the_page_shows_its_pictures_and_hostile_names_as_text(inspected):
-    if not (chromium := shutil.which("chromium")):
-        missing("chromium is not on PATH")
-    with need("playwright.sync_api").sync_playwright() as playwright:
-        # The policy is off, so that it is the escaping that is tested.
-        page, events = playwright.chromium.launch(executable_path=chromium).new_page(bypass_csp=True, offline=True), []
-        page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(f"file://{inspected.page}")
-        assert events == [f"file://{inspected.page}"] and page.locator("script").count() == 0
-        assert all(HOSTILE in page.inner_text(f"#{part}") for part in ("classes", "gallery", "refused", "identical"))
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (10 + 2 + 2)
+def test_in_a_browser_the_page_shows_its_pictures_and_hostile_names_as_text(inspected, browse):
+    page = browse(inspected.page)
+    assert all(HOSTILE in page.inner_text(f"#{part}") for part in ("classes", "gallery", "refused", "identical"))
+    assert page.locator("img").count() == 10 + 2 + 2
 
 
 def test_near_pairs_equal_a_search_of_all_pairs():

@@ -39,6 +39,5 @@ def test_auto_takes_cpu_over_software_and_keeps_what_a_column_began_with(monkeyp
     monkeypatch.setattr(egl_devices, "can_render", lambda allow_software: allow_software)
     assert [choose_backend("auto", begun) for begun in (None, "cpu", "egl")] == ["cpu", "cpu", "egl"]
     monkeypatch.setattr(egl_devices, "can_render", lambda allow_software: True)
-    monkeypatch.setattr(egl_devices, "job_devices", lambda: ["one GPU"])
     assert [choose_backend("auto", begun) for begun in (None, "cpu", "egl")] == ["egl", "cpu", "egl"]
     assert [choose_backend("auto", begun, workers=16) for begun in (None, "egl")] == ["cpu", "egl"]

@@ -38,4 +38,4 @@ def neighbour_max(values: Tensor, edges: Tensor) -> Tensor:
 def neighbour_mean(values: Tensor, edges: Tensor) -> Tensor:
     if torch.compiler.is_compiling():
         return values[edges].mean(dim=1)
-    return functional.embedding_bag(edges, values, mode="mean")
+    return functional.embedding_bag(edges, values, mode="sum") / edges.shape[1]  # only sum has a fast CPU kernel

@@ -39,16 +39,17 @@ class PVRNet(Network):
 
     def head(self, features: Tensors) -> Output:
         cloud, views = features["points"], self.project(features["views"])
-        scores = self.relate(cloud, views).float().sigmoid()  # eq. 1
+        relations = self.relate(cloud, views).float()
+        # Ranked before the sigmoid, which rounds high scores to ties that each device would break in its own way.
+        scores, order = relations.sigmoid(), relations[..., 0].topk(views.shape[1], dim=1).indices  # eq. 1
         views = views * (1 + scores)  # eq. 2
         single = self.fuse_single(cloud, views).relu().amax(dim=1)  # eq. 3, 4
-        multi = [self._fuse_best_views(cloud, views, scores[..., 0])] if self.set_sizes else []
+        multi = [self._fuse_best_views(cloud, views, order)] if self.set_sizes else []
         embedding = self.embed(torch.cat([single, *multi], dim=1))  # eq. 7
-        return Output(self.classify(embedding), embedding, {"relation_scores": scores[..., 0]})
+        return Output(self.classify(embedding), embedding, {"relation_scores": scores[..., 0], "view_order": order})
 
-    def _fuse_best_views(self, cloud: Tensor, views: Tensor, scores: Tensor) -> Tensor:
+    def _fuse_best_views(self, cloud: Tensor, views: Tensor, order: Tensor) -> Tensor:
         """The mean over sets of the cloud and its best views (eq. 5, 6). With too few views, the last is repeated."""
-        order = scores.topk(min(self.set_sizes[-1], scores.shape[1]), dim=1).indices
         best = pick(
             views, order[:, torch.arange(self.set_sizes[-1], device=order.device).clamp(max=order.shape[1] - 1)]
         )

@@ -26,13 +26,11 @@ def choose_backend(wanted: str, begun_with: str | None = None, workers: int = 1)
     """Settle `auto`: what the column began with if that works here, else the faster of EGL on a GPU and `cpu`."""
     if wanted != "auto":
         return wanted
-    if begun_with == "cpu":
+    if begun_with == "cpu" or (begun_with != "egl" and workers > _CORES_A_GPU_EQUALS):
         return "cpu"
-    from mv3d.render.egl_devices import can_render, job_devices
+    from mv3d.render.egl_devices import can_render
 
-    if not can_render(allow_software=begun_with == "egl"):
-        return "cpu"
-    return "egl" if begun_with == "egl" or workers <= _CORES_A_GPU_EQUALS * len(job_devices()) else "cpu"
+    return "egl" if can_render(allow_software=begun_with == "egl") else "cpu"
 
 
 def open_renderer(backend: str, cameras: Cameras, worker: int = 0, shading: str = "gray") -> Renderer:

@@ -107,7 +107,9 @@ def _fill_column(
         tallies, plans, begun_with = survey(column, catalog, shards, collection, pictures, settings.retry_failed)
         if plans:
             workers, timeout = settings.workers or allowed_cores(), settings.mesh_timeout
-            job = Job(collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, timeout, workers)
+            job = Job(
+                collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, timeout, workers
+            )
             with progress(name, sum(plan.task_count for plan in plans)) as advance:
                 if settings.executor == "ray":
                     tallies += build_on_ray(job, column, plans, advance)

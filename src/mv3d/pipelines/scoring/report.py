@@ -20,7 +20,7 @@ from mv3d.pipelines.scoring.scores import Scores
 from mv3d.pipelines.training.runs import METRICS, Run
 from mv3d.reports.charts import Chart, line_chart
 from mv3d.reports.pages import render_page
-from mv3d.reports.pictures import cloud_picture, data_uri, view_picture
+from mv3d.reports.pictures import SIDE, cloud_picture, data_uri, view_picture
 
 REPORT = "report.html"
 _MISTAKES, _QUERIES, _NEIGHBOURS, _EXPLAINED, _CLASSES = 12, 6, 7, 3, 40
@@ -59,7 +59,8 @@ def _findings(
     def picture(row: int, view: int | None = None) -> str:
         if kind == "points":
             return data_uri([cloud_picture(np.load(io.BytesIO(members(row)[POINTS_MEMBER])), np.array([1, -1, 0.8]))])
-        return data_uri([view_picture(members(row)[view_member(front if view is None else view)], 144)])
+        shown, side = (front, 2 * SIDE) if view is None else (view, SIDE)
+        return data_uri([view_picture(members(row)[view_member(shown)], side)])
 
     front = _front_view(columns[kind]) if kind == "views" else 0
     labels, guesses = predictions.labels, predictions.guesses
@@ -97,7 +98,7 @@ def _explanation(predictions: Predictions, row: int, column: Column) -> dict[str
     """Rows of views, each view with a caption."""
     own = {name: values[row] for name, values in predictions.explanation.items()}
     if (scores := own.get("relation_scores")) is not None:
-        return {"by relation score": [(view, f"{scores[view]:.3f}") for view in np.argsort(-scores).tolist()]}
+        return {"by relation score": [(view, f"{scores[view]:.5f}") for view in own["view_order"].tolist()]}
     levels = [views.tolist() for name, views in own.items() if name.startswith("level_")]
     levels = [list(range(view_count(column.recipe))), *levels] if levels else []
     return {f"level {level}": [(view, str(view)) for view in views] for level, views in enumerate(levels)}

@@ -119,7 +119,9 @@ def make_plan(settings: TrainSettings, hardware: Hardware) -> Plan:
     stages = _needed(PRESETS[settings.preset].stages(task), settings, set(taken))
     stages = [_sized(stage, settings, len(shapes.training), hardware.team.size) for stage in stages]
     are_photos, is_posed = "views" in columns and is_imported(columns["views"].recipe), catalog.rotate != "none"
-    stages = [replace(s, augment=True) if s.extractor_rate and (are_photos or (is_posed and s.turn)) else s for s in stages]
+    stages = [
+        replace(s, augment=True) if s.extractor_rate and (are_photos or (is_posed and s.turn)) else s for s in stages
+    ]
     networks = {}
     for name in dict.fromkeys(stage.model for stage in stages):
         seed_torch(settings.seed, name)

@@ -91,7 +91,7 @@ class Session:
         training, validation = self.plan.shapes.training, self.plan.shapes.validation
         weights = _class_weights(training, self.plan.run.architecture.classes) if stage.balance_classes else None
         network, passes = self.plan.networks[stage.model], self.settings.accumulate
-        trainer = Trainer(network, stage, self.hardware, weights, passes, self._compiles(stage))
+        trainer = Trainer(network, stage, self.hardware, weights, passes, self._compiled(stage))
         if self.state.optimizer:
             trainer.restore_optimizer(self.state.optimizer)
         feeds = self._training_feed(stage), self._validation_feed(stage) if validation else None
@@ -135,14 +135,15 @@ class Session:
         batch_size = max(1, feed.stream.batch_size // self.settings.accumulate)
         return replace(feed, stream=replace(feed.stream, views_per_shape=stage.views_per_shape, batch_size=batch_size))
 
-    def _compiles(self, stage: Stage) -> bool:
+    def _compiled(self, stage: Stage) -> list[str]:
+        """The extractors to compile. Only the backbone has been shown to give the same steps on a GPU."""
         if self.settings.compile != "auto":
-            return self.settings.compile == "always"
+            return ["views", "points"] if self.settings.compile == "always" else []
         from torch.utils._triton import has_triton
 
         steps = stage.epochs * (len(self.plan.shapes.training) // stage.batch_size)
         is_able = self.hardware.device.type == "cuda" and has_triton() and bool(shutil.which("gcc"))
-        return is_able and stage.extractor_rate > 0 and steps >= _STEPS_THAT_REPAY_COMPILING
+        return ["views"] if is_able and steps >= _STEPS_THAT_REPAY_COMPILING else []
 
 
 def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

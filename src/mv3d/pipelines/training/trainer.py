@@ -1,6 +1,6 @@
 """One stage's network and optimiser, and its training step. On a GPU, a step never waits for the device."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -46,7 +46,7 @@ class Trainer:
         hardware: Hardware,
         class_weights: Tensor | None = None,
         passes: int = 1,
-        compiled: bool = False,
+        compiled: Collection[str] = (),
     ) -> None:
         self.network, self.stage, self.hardware = network.to(hardware.device), stage, hardware
         self.class_weights, self._passes = class_weights, passes
@@ -58,8 +58,9 @@ class Trainer:
             network, stage, None if class_weights is None else class_weights.to(hardware.device)
         )
         # Heads are a small share of a step, and torch 2.11 compiles view-GCN's into one whose gradients are NaN.
-        for extractor in network.extractors.values() if compiled else ():
-            extractor.compile(dynamic=False)
+        for kind, extractor in network.extractors.items():
+            if kind in compiled:
+                extractor.compile(dynamic=False)
         if hardware.team.is_joined:
             self._objective = DistributedDataParallel(self._objective)
         self._optimizer = _optimizer(network, stage, hardware.device)
