@@ -63,4 +63,5 @@ def test_pooling_equals_the_one_that_keeps_every_point():
 @pytest.mark.parametrize("compiling", [False, True])
 def test_the_whole_encoder_equals_the_literal_one(compiling, monkeypatch):
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+    monkeypatch.setattr("mv3d.models.neighbours._POINTS_IN_CACHE", 120)  # three clouds, and then one
     assert_same(randomised(PointEncoder()), PointEncoder.forward, literal_encoder, torch.randn(4, 40, 3).double())

@@ -1,6 +1,5 @@
 """merge, inspect and doctor."""
 
-
 import numpy as np
 import pytest
 import webdataset

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mv3d.models.base import Network, Output, RowNorm, Tensors, dense
 from mv3d.models.neighbours import nearest_points
-from mv3d.models.point_layers import EdgeConv, PooledLayer, every_edge, pooled
+from mv3d.models.point_layers import EdgeConv, PooledLayer, two_layer_edge_conv
 
 NEIGHBOURS = 20
 
@@ -27,8 +27,9 @@ class SpatialTransform(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         first_norm, _, second, second_norm = self.edge_layers
-        edges = every_edge(self.edge, first_norm, points, nearest_points(points, NEIGHBOURS))
-        matrix = self.matrix(self.cloud_layers(pooled(second, second_norm, edges))).view(-1, 1, 3, 3)
+        neighbours = nearest_points(points, NEIGHBOURS)
+        local = two_layer_edge_conv((self.edge, second), (first_norm, second_norm), points, neighbours)
+        matrix = self.matrix(self.cloud_layers(local)).view(-1, 1, 3, 3)
         return points + (points[..., None] * matrix).sum(dim=2)  # autocast would round a matrix product
 
 

@@ -1,15 +1,36 @@
 """Each point's nearest neighbours, and reductions over them that store no tensor of all the edges."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 _GROUP = 8
+_POINTS_IN_CACHE = 1024
+
+
+def _runs_op_by_op_on_cpu(values: Tensor) -> bool:
+    return values.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def by_clouds(work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> tuple[Tensor, ...]:
+    """work(*batches), on (B, N, ...) tensors. A CPU takes a few clouds at a time, so that they stay in its cache."""
+    if not _runs_op_by_op_on_cpu(batches[0]):
+        return work(*batches)
+    clouds = max(1, _POINTS_IN_CACHE // batches[0].shape[1])
+    results = map(work, *(batch.split(clouds) for batch in batches))
+    return tuple(map(torch.cat, zip(*results, strict=True)))
 
 
 @torch.no_grad()
 def nearest_points(features: Tensor, count: int) -> Tensor:
     """(B, N, C) -> (B, N, min(count, N)): each point's nearest, itself included, in no order."""
+    return by_clouds(lambda clouds: (_nearest(clouds, count),), features)[0]
+
+
+def _nearest(features: Tensor, count: int) -> Tensor:
     with torch.autocast(features.device.type, enabled=False):  # half precision would change who is whose neighbour
         others = torch.cat([features, -0.5 * features.square().sum(dim=-1, keepdim=True)], dim=-1)
         nearness = functional.pad(features, (0, 1), value=1.0) @ others.transpose(1, 2)
@@ -28,14 +49,49 @@ def flat_neighbours(neighbours: Tensor) -> Tensor:
     return (neighbours + points * torch.arange(clouds, device=neighbours.device)[:, None, None]).flatten(0, 1)
 
 
+def neighbour_values(values: Tensor, neighbours: Tensor) -> Tensor:
+    """values: (B, N, C), neighbours: (B, N, K) -> (B, N, K, C)"""
+    rows = values.flatten(0, 1).index_select(0, flat_neighbours(neighbours).flatten())
+    return rows.unflatten(0, neighbours.shape)
+
+
 def neighbour_max(values: Tensor, edges: Tensor) -> Tensor:
-    """values: (R, C), edges: (R, K) -> (R, C)"""
-    if torch.compiler.is_compiling():  # the compiler fuses the look-up into the reduction
-        return values.gather(0, edges.gather(1, values.detach()[edges].argmax(dim=1)))
-    return functional.embedding_bag(edges, values, mode="max")
+    """values: (M, C), edges: (R, K) rows of it -> (R, C)"""
+    if _runs_op_by_op_on_cpu(values):
+        from mv3d.models.cpu_kernels import winning_rows
+
+        exact = values.detach().to(torch.promote_types(values.dtype, torch.float32)).contiguous()
+        return values.gather(0, torch.from_numpy(winning_rows(exact.numpy(), edges.contiguous().numpy())))
+    if values.is_cuda and not torch.compiler.is_compiling():
+        return functional.embedding_bag(edges, values, mode="max")
+    return values.gather(0, edges.gather(1, values.detach()[edges].argmax(dim=1)))  # a compiler fuses the look-up
+
+
+def edge_max(edges: Tensor) -> Tensor:
+    """(B, N, K, C) -> (B, N, C)"""
+    if not _runs_op_by_op_on_cpu(edges):
+        return edges.max(dim=2).values
+    rows = edges.flatten(0, 2)
+    return neighbour_max(rows, torch.arange(len(rows)).view(-1, edges.shape[2])).unflatten(0, edges.shape[:2])
 
 
 def neighbour_mean(values: Tensor, edges: Tensor) -> Tensor:
+    """values: (R, C), edges: (R, K) -> (R, C)"""
     if torch.compiler.is_compiling():
         return values[edges].mean(dim=1)
-    return functional.embedding_bag(edges, values, mode="sum") / edges.shape[1]  # only sum has a fast CPU kernel
+    if _runs_op_by_op_on_cpu(values):
+        return _NeighbourSum.apply(values, edges) / edges.shape[1]
+    return functional.embedding_bag(edges, values, mode="mean")
+
+
+class _NeighbourSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, edges: Tensor) -> Tensor:
+        ctx.save_for_backward(edges.contiguous())
+        return functional.embedding_bag(edges, values.detach(), mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        from mv3d.models.cpu_kernels import spread_rows
+
+        return torch.from_numpy(spread_rows(gradient.contiguous().numpy(), ctx.saved_tensors[0].numpy())), None

@@ -5,7 +5,7 @@ winner can be found first, and the batch statistics follow from sums over the mu
 that find winners run in mixed precision.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mv3d.models.base import pick
-from mv3d.models.neighbours import flat_neighbours, neighbour_max, neighbour_mean
+from mv3d.models.neighbours import by_clouds, edge_max, flat_neighbours, neighbour_max, neighbour_mean, neighbour_values
 
 
 class _Moments(NamedTuple):
@@ -61,35 +61,37 @@ def _edge_moments(own: Tensor, other: Tensor, edges: Tensor) -> _Moments:
     return _Moments(own_mean + other_mean, variance, edges.numel())
 
 
-def _linear_moments(weight: Tensor, features: Tensor) -> _Moments:
-    """Of features @ weight.T, from the covariance of the features (B, ..., C)."""
-    clouds = features.flatten(1, -2)
-    rows = clouds.shape[0] * clouds.shape[1]
-    mean = clouds.sum(dim=(0, 1)) / rows
-    half = (clouds.detach().transpose(1, 2) @ clouds).sum(dim=0) / rows
-    covariance = 2 * half - half.detach() - torch.outer(mean, mean)  # symmetric, so one product gives its gradient
-    return _Moments(weight @ mean, ((weight @ covariance) * weight).sum(dim=1), rows)
+def _sums(features: Tensor) -> tuple[Tensor, Tensor]:
+    """For each cloud, the sum of its rows (B, C) and of their outer products (B, C, C). features: (B, ..., C)"""
+    rows = features.flatten(1, -2)
+    with _exactly(rows):
+        half = rows.detach().transpose(1, 2) @ rows
+    return rows.sum(dim=1), 2 * half - half.detach()  # symmetric, so one product gives its gradient
 
 
-def every_edge(linear: nn.Linear, norm: nn.BatchNorm1d, features: Tensor, neighbours: Tensor) -> Tensor:
-    """ReLU(BatchNorm(Linear([xᵢ, xⱼ − xᵢ]))). features: (B, N, C), neighbours: (B, N, K) -> (B, N, K, C')"""
-    (own, other), edges = _split(linear, features), flat_neighbours(neighbours)
-    scale, shift = _scale_and_shift(norm, lambda: _edge_moments(own, other, edges))
-    values = (other * scale).index_select(0, edges.flatten()).unflatten(0, edges.shape)
-    return (values + torch.addcmul(shift, own, scale)[:, None]).relu_().unflatten(0, features.shape[:2])
+def _linear_moments(weight: Tensor, sums: Sequence[Tensor], rows: int) -> _Moments:
+    """Of a linear layer's outputs, from the `_sums` of its inputs."""
+    mean, products = (own.sum(dim=0) / rows for own in sums)
+    return _Moments(weight @ mean, ((weight @ (products - torch.outer(mean, mean))) * weight).sum(dim=1), rows)
 
 
-def pooled(linear: nn.Linear, norm: nn.BatchNorm1d, features: Tensor) -> Tensor:
-    """max over M of ReLU(BatchNorm(Linear(x))). (B, ..., M, C) -> (B, ..., C')"""
-    weight, direction = linear.weight, _direction(norm)
-    if features.ndim > 3:
-        values = direction * functional.linear(features, weight * direction[:, None]).max(dim=-2).values
-    else:  # of a whole cloud, only each channel's winning point is kept for the backward pass
-        with torch.no_grad():
-            winners = ((weight * direction[:, None]) @ features.transpose(1, 2)).max(dim=-1).indices
-        values = (pick(features, winners) * weight).sum(dim=-1)
-    scale, shift = _scale_and_shift(norm, lambda: _linear_moments(weight, features))
-    return torch.addcmul(shift, values, scale).relu()
+def two_layer_edge_conv(
+    linears: Sequence[nn.Linear], norms: Sequence[nn.BatchNorm1d], features: Tensor, neighbours: Tensor
+) -> Tensor:
+    """An EdgeConv with two layers before its max. Of the edges, only the first layer's output is stored."""
+    (own, other), direction = _split(linears[0], features), _direction(norms[1])
+    scale, shift = _scale_and_shift(norms[0], lambda: _edge_moments(own, other, flat_neighbours(neighbours)))
+    weight = linears[1].weight * direction[:, None]
+
+    def second_layer(own: Tensor, other: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
+        hidden = (neighbour_values(other, neighbours) + own[:, :, None]).relu_()
+        edges = functional.linear(hidden, weight)
+        return edge_max(edges), *(_sums(hidden) if norms[1].training else ())
+
+    first_layer = (part.unflatten(0, features.shape[:2]) for part in (torch.addcmul(shift, own, scale), other * scale))
+    winners, *sums = by_clouds(second_layer, *first_layer, neighbours)
+    scale, shift = _scale_and_shift(norms[1], lambda: _linear_moments(linears[1].weight, sums, neighbours.numel()))
+    return torch.addcmul(shift, direction * winners, scale).relu()
 
 
 class EdgeConv(nn.Module):
@@ -101,8 +103,8 @@ class EdgeConv(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         """features: (B, N, C), neighbours: (B, N, K) -> (B, N, C')"""
-        (own, other), edges = _split(self.linear, features), flat_neighbours(neighbours)
-        direction = _direction(self.norm)
+        (own, other), direction = _split(self.linear, features), _direction(self.norm)
+        edges = flat_neighbours(neighbours)
         winners = own + direction * neighbour_max(direction * other, edges)
         scale, shift = _scale_and_shift(self.norm, lambda: _edge_moments(own, other, edges))
         return torch.addcmul(shift, winners, scale).relu().unflatten(0, features.shape[:2])
@@ -116,4 +118,14 @@ class PooledLayer(nn.Module):
         self.linear, self.norm = nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        return pooled(self.linear, self.norm, features)
+        """Only each channel's winning point is kept for the backward pass."""
+        weight, rows = self.linear.weight, features.shape[0] * features.shape[1]
+        signed = (weight * _direction(self.norm)[:, None]).detach()
+
+        def winning_values(clouds: Tensor) -> tuple[Tensor, ...]:
+            winners = (signed @ clouds.detach().transpose(1, 2)).max(dim=-1).indices
+            return (pick(clouds, winners) * weight).sum(dim=-1), *(_sums(clouds) if self.training else ())
+
+        values, *sums = by_clouds(winning_values, features)
+        scale, shift = _scale_and_shift(self.norm, lambda: _linear_moments(weight, sums, rows))
+        return torch.addcmul(shift, values, scale).relu()

@@ -84,7 +84,7 @@ class RecipeSettings(DeviceSettings):
     all_splits: bool = False
     """Cut folds and trials from all the labelled shapes, and not from train alone."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Use torch.compile on the extractors. auto compiles the backbone, on CUDA, in stages long enough to repay the wait."""
+    """Use torch.compile on the extractors. auto compiles the backbone, on CUDA, in long stages."""
     workers: int | None = None
     """Processes that load data. Without it: none on the CPU, and up to 12 beside a GPU."""
 
