@@ -27,7 +27,7 @@ from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.nearest import Gallery
 from mv3d.reports.wording import markdown
 
-FOLDER_SHAPES, PEER_SHAPES = 200, 20
+FOLDER_SHAPES = 200
 
 
 def seconds(work, *arguments):
@@ -60,17 +60,17 @@ def rows(run, paths, scratch):
     model = mv3d.load(run, "cpu")
     model.predict(paths[-1])
     yield "a loaded model, one file (median)", statistics.median(seconds(model.predict, path) for path in paths[:40])
-    yield "`mv3d predict`, one file, cold", min(seconds(command, "predict", run, paths[0]) for _ in range(3))
+    yield "mv3d predict, one file, cold", min(seconds(command, "predict", run, paths[0]) for _ in range(3))
     script = f"import mv3d; mv3d.load({str(run)!r}).predict({str(paths[0])!r})"
     yield "the same in Python", min(seconds(subprocess.check_call, [sys.executable, "-c", script]) for _ in range(2))
     for path in paths:
         shutil.copy(path, scratch)
     yield (
-        f"`mv3d predict`, a shape of {len(paths)}, with start-up",
+        f"mv3d predict, a shape of {len(paths)}, with start-up",
         seconds(command, "predict", run, scratch) / len(paths),
     )
     size = model.inputs(paths[0])["views"].shape[-1]
-    yield "the peer, a shape, without start-up", peer_seconds(paths[:PEER_SHAPES], size)
+    yield "the peer, a shape, without start-up", peer_seconds(paths, size)
 
     numbers = np.random.default_rng(0)
     embeddings = numbers.standard_normal((100_000, len(model.embed(paths[0]))), np.float32)
@@ -81,7 +81,7 @@ def rows(run, paths, scratch):
     labels = numbers.integers(55, size=10_000)
     arrays = {"logits": numbers.normal(size=(10_000, 55)) + 4 * np.eye(55)[labels], "embeddings": embeddings[:10_000]}
     np.savez(scratch / "scores.npz", keys=np.arange(10_000), classes=np.arange(55), labels=labels, **arrays)
-    yield "`mv3d eval`, 10,000 saved predictions", seconds(command, "eval", scratch / "scores.npz")
+    yield "mv3d eval, 10,000 saved predictions", seconds(command, "eval", scratch / "scores.npz")
 
 
 if __name__ == "__main__":

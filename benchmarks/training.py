@@ -40,7 +40,7 @@ from mv3d.stream.transforms import model_inputs
 HARDWARE = choose_hardware()
 DEVICE, ON_GPU, CLASSES = HARDWARE.device, HARDWARE.device.type == "cuda", 40
 RIGS = {"view-gcn": "dodecahedron", "dgcnn": "circle", "pvrnet": "circle"}
-BATCHES = {"view-gcn": 20, "dgcnn": 32, "pvrnet": 20} if ON_GPU else {"view-gcn": 2, "dgcnn": 16, "pvrnet": 4}
+BATCHES = {"view-gcn": 20, "dgcnn": 32, "pvrnet": 20} if ON_GPU else {"view-gcn": 2, "dgcnn": 32, "pvrnet": 4}
 torch.backends.cudnn.benchmark = True
 
 

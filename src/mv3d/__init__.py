@@ -4,6 +4,7 @@ Each command is one function that takes one settings object. Functions load on f
 never pays for importing torch.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -126,8 +127,19 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(import_module(f"mv3d.{module}"), name)
+            return getattr(_import(f"mv3d.{module}"), name)
     raise AttributeError(f"module 'mv3d' has no attribute {name!r}")
+
+
+def _import(module: str) -> Any:
+    """A fifth of the time that torch and timm take to load would go into looking for garbage that is not there."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

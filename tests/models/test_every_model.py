@@ -101,3 +101,15 @@ def test_the_gray_stem_equals_the_convolution_of_normalised_rgb():
     assert_same(stem, GrayStem.forward, literal, torch.rand(2, 1, 18, 18).double())
     backbone, gray = Backbone("resnet18", 32, pretrained=False).eval(), torch.rand(1, 2, 1, 32, 32)
     torch.testing.assert_close(backbone(gray), backbone(gray.repeat(1, 1, 3, 1, 1)))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "test_resnet", "resnet10t"])
+def test_folding_batch_normalisation_changes_no_feature(name):
+    backbone, views = Backbone(name, 32, pretrained=False).double(), torch.rand(2, 2, 1, 32, 32).double()
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.normal_(layer.weight)
+    backbone(views)
+    folded = backbone.eval().for_inference()
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
+    torch.testing.assert_close(folded(views), backbone(views))

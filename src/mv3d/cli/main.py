@@ -1,6 +1,7 @@
 """The `mv3d` command and its three short forms."""
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -85,7 +86,9 @@ def _run(name: str, arguments: list[str]) -> int:
     try:
         command = COMMANDS[name]
         settings, form = parse(name, command.settings, command.positional, command.table is not None, arguments)
-        result = getattr(mv3d, command.function)(settings)
+        function = getattr(mv3d, command.function)
+        gc.freeze()  # the libraries stay to the end, so no collection need look at them, not even the last
+        result = function(settings)
         if name == "train" and "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
             return 0  # under torchrun, the first process prints the result
         failures = getattr(result, "failures", [])

@@ -1,5 +1,7 @@
 """The image network that every view goes through."""
 
+import copy
+from itertools import pairwise
 from typing import Any
 
 import timm
@@ -7,6 +9,7 @@ import torch
 import torchvision
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.models.gray_stem import GrayStem, suits_gray_stem
@@ -55,6 +58,18 @@ class Backbone(nn.Module):
     def compile(self, *arguments: Any, **options: Any) -> None:
         """For a number of pictures, so that stages that group them differently share the compiled code."""
         self.encode = torch.compile(self.encode, *arguments, **options)  # type: ignore[method-assign]
+
+    def for_inference(self) -> "Backbone":
+        """A ResNet's copy with each batch normalisation folded into its convolution; any other network itself."""
+        if not isinstance(self.net, timm.models.ResNet):
+            return self
+        folded = copy.deepcopy(self).eval()
+        for parent in list(folded.modules()):
+            for (first, convolution), (second, norm) in pairwise(list(parent.named_children())):
+                if isinstance(convolution, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+                    setattr(parent, first, fuse_conv_bn_eval(convolution, norm))
+                    setattr(parent, second, nn.Identity())
+        return folded
 
     @property
     def is_transformer(self) -> bool:

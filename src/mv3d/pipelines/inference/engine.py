@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from numpy.typing import NDArray
+from torch import nn
 
 from mv3d.datasets.columns import is_imported
 from mv3d.datasets.folder import Folder
@@ -15,6 +17,7 @@ from mv3d.datasets.receipts import Failure
 from mv3d.datasets.shards import Packed, unpack
 from mv3d.errors import UsageError
 from mv3d.geometry.mesh import Mesh
+from mv3d.models.backbones import Backbone
 from mv3d.models.base import Network, Tensors
 from mv3d.pipelines.cores import allowed_cores
 from mv3d.pipelines.inference.shapes import ShapeLike, read_shape
@@ -44,7 +47,6 @@ class Engine:
     hardware: Hardware
     up: Axis | None = None
     is_aligned: bool = False
-    _preparers: dict[str, Preparer] = field(default_factory=dict)
 
     @staticmethod
     def load(folder: Folder, device: str | None = None, up: Axis | None = None) -> "Engine":
@@ -73,11 +75,10 @@ class Engine:
             cloud_size=None if views or self.is_aligned else self.run.architecture.point_count,
         )
 
-    @property
+    @cached_property
     def preparer(self) -> Preparer:
         """In this process."""
-        job = self.job()
-        return self._preparers.setdefault(repr(job), Preparer(job))
+        return Preparer(self.job())
 
     def prepare(self, shape: ShapeLike) -> tuple[Members, NDArray]:
         """Also returns the shape's extents."""
@@ -91,9 +92,16 @@ class Engine:
         stored = {kind: x.to(self.hardware.device) for kind, x in decode([Encoded.of(own) for own in shapes]).items()}
         return model_inputs(stored, self.run.architecture.image_size, self.run.architecture.point_count)
 
+    @cached_property
+    def _extractors(self) -> dict[str, nn.Module]:
+        return {
+            kind: own.for_inference() if isinstance(own, Backbone) else own
+            for kind, own in self.network.extractors.items()
+        }
+
     def extract(self, shapes: list[Members]) -> Tensors:
         with self.hardware.inference():
-            return {kind: self.network.extractors[kind](values) for kind, values in self.inputs(shapes).items()}
+            return {kind: self._extractors[kind](values) for kind, values in self.inputs(shapes).items()}
 
     def outputs(self, features: Tensors) -> Outputs:
         with self.hardware.inference():
