@@ -60,7 +60,7 @@ class Backbone(nn.Module):
         self.encode = torch.compile(self.encode, *arguments, **options)  # type: ignore[method-assign]
 
     def for_inference(self) -> "Backbone":
-        """A ResNet's copy with each batch normalisation folded into its convolution; any other network itself."""
+        """A ResNet's copy with batch normalisations folded into their convolutions; any other network itself."""
         if not isinstance(self.net, timm.models.ResNet):
             return self
         folded = copy.deepcopy(self).eval()

@@ -1,0 +1,85 @@
+"""The manual's commands and snippets. What needs a published dataset, a cluster or hours is only parsed."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import trimesh
+from scenes import write_collection
+
+from mv3d.cli.flags import parse
+from mv3d.cli.main import COMMANDS, main
+from mv3d.geometry.generated import generate
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ONLY_PARSED_PAGES = {"papers.md", "results.md", "clusters.md", "benchmarks.md"}
+ONLY_PARSED = re.compile(r"import-images|--seeds|-ablation")
+SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--epochs", "1", "--image-size", "32", "--point-count", "24"]
+
+
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(script):
+    for line in script.replace("\\\n", " ").splitlines():
+        if match := re.search(r"(?:^|[ '])mv3d[ -]([^#>']+)", line):
+            yield shlex.split(match[1].replace("$SLURM_ARRAY_TASK_ID", "0"))
+
+
+def follow(page):
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(text, names)
+        for words in commands(text) if language == "sh" else ():
+            command = COMMANDS[words[0]]
+            parse(words[0], command.settings, command.positional, command.table is not None, words[1:])
+            if page.name not in ONLY_PARSED_PAGES and not ONLY_PARSED.search(" ".join(words)):
+                assert main(words + SMALL * (words[0] in ("train", "sweep"))) == 0, words
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """What a reader has after the README."""
+    folder = tmp_path_factory.mktemp("desk")
+    paths, rows = sorted(write_collection(folder / "parts", 6, ("bolt", "gear")).rglob("*.off")), ["file,label"]
+    (folder / "job").mkdir()
+    for number, path in enumerate(paths):
+        trimesh.load(path).export(folder / f"job/{path.stem}.{'stl' if number % 2 else 'obj'}")
+        rows.append(f"{path.stem},{path.parent.name}")
+    for name in ("job.csv", "parts.csv"):
+        (folder / name).write_text("\n".join(rows))
+    trimesh.Trimesh((gear := generate("gear", 50)).vertices, gear.faces).export(folder / "new.stl")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        follow(PAGES[0])
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
+def test_a_page_can_be_followed(page, desk, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    follow(page)
+    assert Path("run/report.html").exists()
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if heading else []
+        assert target.exists() and heading in [
+            "",
+            *(re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles),
+        ]
+
+
+def test_each_message_that_troubleshooting_explains_is_in_the_source():
+    source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in (ROOT / "src").rglob("*.py")))
+    messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text())
+    assert messages and [message for message in messages if message not in source] == []
