@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scenes import write_mesh
 
 import mv3d
 from mv3d.datasets.catalog import open_catalog
@@ -246,3 +247,15 @@ def test_groups_and_a_stem_in_two_folders_of_formats_stay_on_one_side(labelled):
     assert all(shapes[f"stl/{n}.stl"].split == shapes[f"obj/{n}.obj"].split for n in range(60))
     assert all(shapes[f"stl/{n}.stl"].split == shapes[f"stl/{n // 3 * 3}.stl"].split for n in range(30))
     assert Counter(shape.split for shape in shapes.values())["test"] == pytest.approx(24, abs=2)
+
+
+def test_with_a_list_of_labels_later_files_may_lie_at_any_depth(tmp_path):
+    rows = ["file,label"]
+    for number, path in enumerate(["box/a.off", "b.off", "box/deep/c.off"]):
+        write_mesh(tmp_path / "parts" / path, number=number)
+        rows.append(f"{path},class {number}")
+        (tmp_path / "list.csv").write_text("\n".join(rows))
+        found = mv3d.scan(
+            mv3d.ScanSettings(mesh_dir=tmp_path / "parts", out=tmp_path / "data", labels=tmp_path / "list.csv")
+        )
+    assert found.classes == ("class 0", "class 1", "class 2")

@@ -31,6 +31,8 @@ def test_a_file_from_any_model_gets_every_score(tmp_path):
     assert scores.shrec17["micro"].map == pytest.approx((1 + 1 + 2 / 3 + 2 / 3 + 1 / 9) / 5)
     with (tmp_path / "out/confusion.csv").open() as file:
         assert list(csv.reader(file))[:2] == [["true", "'=a", "b", "c"], ["'=a", "2", "0", "0"]]
+    with pytest.raises(mv3d.UsageError, match="other files"):
+        evaluate(tmp_path / "theirs.npz", out=tmp_path)
 
 
 @pytest.mark.parametrize(

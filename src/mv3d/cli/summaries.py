@@ -34,7 +34,8 @@ def column(result: "ColumnResult") -> str:
 
 def train(result: "TrainResult") -> str:
     validation = "" if result.val_accuracy is None else f", validation accuracy {result.val_accuracy:.1%}"
-    return f"{result.run}: trained in {result.seconds / 60:.1f} min{validation}. Score it with mv3d eval."
+    outcome = f"{result.run}: trained in {result.seconds / 60:.1f} min{validation}."
+    return f"{outcome} Score it with mv3d eval, or open {result.report}"
 
 
 def _headline(result: "Scores") -> str:

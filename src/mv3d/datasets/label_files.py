@@ -16,6 +16,7 @@ _HEADINGS = {
     "split": ("split", "set", "subset", "partition"),
     "group": ("group", "groupid", "groupname"),
     "alias": ("modelid",),
+    "sub_label": ("subsynsetid",),
 }
 """For each field, the headings that name it, the preferred one first."""
 
@@ -30,6 +31,8 @@ class Row(NamedTuple):
     group: str
     alias: str
     """SHREC'17's list also gives each model's name in ShapeNet."""
+    sub_label: str = ""
+    """And its finer class."""
 
 
 def parse_labels(data: bytes, file: str) -> list[Row]:

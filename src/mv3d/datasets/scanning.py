@@ -76,6 +76,8 @@ def check_dataset_settings(catalog: Catalog, settings: CatalogSettings, dataset:
 
 def _find_shapes(collection: Collection, layout: str, rows: list[Row] | None, file: str) -> dict[str, Shape]:
     """By key, without shards, and with only the splits that are given."""
+    if rows is not None and layout == "class/file":  # the list replaces the folders' meaning, so any depth will do
+        layout = "flat"
     placements = layouts.place(layout, list(collection.shapes))
     if others := [source for source in collection.shapes if source not in placements]:
         log.warning("%d meshes are no part of %s, and are left out, such as %s.", len(others), layout, others[0])

@@ -27,7 +27,7 @@ def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -
 
 
 class Familiarity(NamedTuple):
-    known: NDArray[np.float16]
+    known: NDArray[np.floating]
     """(N, D): training shapes' descriptors, of length 1."""
     usual_gap: NDArray[np.float32]
     """(1,): the distance to the nearest of them that few ordinary shapes pass."""

@@ -19,7 +19,7 @@ class Gallery:
         rows, own_squares = np.flatnonzero(allowed), np.square(queries).sum(axis=1)
         if not len(rows):
             return []
-        products = np.concatenate([block @ queries.T for block in self._blocks])
+        products = np.concatenate([np.array([block @ query for query in queries]).T for block in self._blocks])
         rough = (self._squares + (own_squares - 2 * products).min(axis=1))[rows]
         # float32 products blur small distances, so all that may be among the nearest are measured again.
         last = np.partition(rough, min(count, len(rows)) - 1)[min(count, len(rows)) - 1]

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import re
+import unicodedata
 
 import imagecodecs
 import numpy as np
@@ -52,7 +54,8 @@ def captioned_sheet(tiles: list[tuple[Image.Image | None, list[str]]], side: int
             pen.text((side / 2, side / 2), "no mesh to draw", "gray", font, anchor="mm")
         for row, line in enumerate(lines):
             # The font has little beyond ASCII.
-            text = line.replace("×", "x").encode("ascii", "backslashreplace").decode().replace("\n", " ")
+            plain = re.sub("[\u0300-\u036f\n]", "", unicodedata.normalize("NFKD", line.replace("×", "x")))
+            text = plain.encode("ascii", "backslashreplace").decode()
             pen.text((8, side + 18 * row), text, "white" if row == 0 else "darkgray", font)
         sheet.paste(tile, (side * (number % across), height * (number // across)))
     return sheet

@@ -44,7 +44,7 @@ class WorkerSettings(Settings):
     RANGES: ClassVar = {"workers": (1, 4096), "max_failed": (0, 10**9), "mesh_timeout": (1, 10**6)}
 
     workers: int | None = None
-    """Worker processes. Without it: one for each core that this job may use."""
+    """Worker processes. Without it: as many as this job's cores can keep busy."""
     max_failed: int = 0
     """Exit with status 0, not 3, when no more shapes than this were refused."""
     mesh_timeout: int = 600

@@ -66,6 +66,8 @@ def sweep(settings: SweepSettings) -> SweepResult:
             "A sweep runs in one process, into a local folder. Leave out torchrun, and give a path as --out."
         )
     repeats = _planned_runs(settings, out)
+    if {"table.md", "table.csv"} & set(out.children()) and not any(Path(out.location).glob("*/seed-0*/run.json")):
+        raise UsageError(f"{out} holds a table that no sweep wrote. Choose a new or empty folder for --out.")
     scores: dict[str, list[Scores]] = defaultdict(list)
     right: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for repeat, runs in repeats.items():

@@ -116,7 +116,7 @@ def predict(settings: PredictSettings) -> PredictResult:
     for shown, (task, outcome) in zip(tasks, engine.features(list(tasks.values()), settings), strict=True):
         if isinstance(outcome, Failure):
             failures.append(
-                Refusal(shown, outcome.cause if task.shape.stamp.time else "there is no such file. Check its name.")
+                Refusal(shown, outcome.cause if any(task.shape.stamp) else "there is no such file. Check its name.")
             )
         elif outcome:
             predictions.append(model._prediction(shown, engine.outputs(outcome.features), settings.top))

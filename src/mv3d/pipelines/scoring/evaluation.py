@@ -11,7 +11,7 @@ from mv3d.metrics.paired import Difference, mcnemar_p, paired_difference
 from mv3d.metrics.retrieval import distance_retrieval
 from mv3d.pipelines.scoring.predictions import Predictions, read_predictions
 from mv3d.pipelines.scoring.ranked_lists import write_ranked_lists
-from mv3d.pipelines.scoring.scores import Scores, save_tables, score
+from mv3d.pipelines.scoring.scores import Scores, refuse_other_files, save_tables, score
 from mv3d.settings import CompareSettings, EvalSettings
 
 
@@ -30,6 +30,8 @@ def _predictions(settings: EvalSettings) -> Predictions:
 
 def evaluate(settings: EvalSettings) -> Scores:
     """Score a run on a split of a dataset that has its recipe, or score a file of any model's predictions."""
+    if settings.out:
+        refuse_other_files(Folder.at(settings.out))
     if _is_file(settings):
         dataset, predictions = Folder.at(settings.data) if settings.data else None, _predictions(settings)
         scores = score(predictions)

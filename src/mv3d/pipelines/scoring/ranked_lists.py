@@ -1,16 +1,15 @@
 """SHREC'17's result folders: writing them, and score-shrec17."""
 
-import csv
-import io
 import logging
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from mv3d.datasets.catalog import open_catalog, read_versioned
 from mv3d.datasets.folder import Folder
-from mv3d.datasets.label_files import Row
+from mv3d.datasets.label_files import Row, parse_labels
 from mv3d.datasets.labels import match_labels
 from mv3d.datasets.layouts import place
 from mv3d.errors import UsageError
@@ -19,8 +18,6 @@ from mv3d.metrics.shrec17 import DEPTH, Averages, Gallery, lists_by_class, score
 from mv3d.pipelines.scoring.predictions import Predictions
 from mv3d.settings import Shrec17Settings
 
-_HEADINGS = ("id", "synsetId", "subSynsetId", "split")
-
 log = logging.getLogger(__name__)
 
 
@@ -28,7 +25,7 @@ def write_ranked_lists(results: Folder, predictions: Predictions, dataset: Folde
     catalog = open_catalog(dataset) if dataset else None
     ids = {source: PurePosixPath(source).stem.removeprefix("model_") for source in predictions.sources}
     if dataset and catalog and (stored := read_versioned(dataset, "labels.json")):
-        rows = [row for row in map(Row._make, stored["rows"]) if row.alias]
+        rows = [row for row in starmap(Row, stored["rows"]) if row.alias]
         placements = place(catalog.layout, [shape.source for shape in catalog.shapes])
         ids |= (
             {source: row.name for source, row in match_labels(rows, placements, "labels.json").items()} if rows else {}
@@ -67,8 +64,8 @@ def score_shrec17(settings: Shrec17Settings) -> Shrec17Scores:
     """Score one folder of ranked lists."""
     folder = _lists_folder(Folder.at(settings.results))
     rows = _listed_shapes(str(settings.labels), folder.name.partition("_")[0])
-    numbers = {_id(row["id"]): number for number, row in enumerate(rows)}
-    classes = [[row[heading].lstrip("0") for row in rows] for heading in ("synsetId", "subSynsetId")]
+    numbers = {_id(row.name): number for number, row in enumerate(rows)}
+    classes = [[row.label.lstrip("0") for row in rows], [row.sub_label.lstrip("0") for row in rows]]
     gallery = Gallery(*np.unique(classes, return_inverse=True)[1].reshape(2, -1))
     queries = [name for name in folder.children() if name in numbers]
     if not queries:
@@ -98,15 +95,9 @@ def _lists_folder(results: Folder) -> Folder:
     return results / (names[0] if len(names) == 1 else "test_normal")
 
 
-def _listed_shapes(file: str, split: str) -> list[dict[str, str]]:
+def _listed_shapes(file: str, split: str) -> list[Row]:
     folder, name = Folder.holding(file)
-    try:
-        table = csv.DictReader(io.StringIO(folder.read(name).decode("utf-8-sig"), newline=""))
-        rows = [{key.strip(): value.strip() for key, value in row.items() if key and value} for row in table]
-        return [
-            row
-            for row in ({key: row[key] for key in _HEADINGS} for row in rows if any(row.values()))
-            if row["split"] == split
-        ]
-    except (UnicodeDecodeError, csv.Error, KeyError) as error:
-        raise UsageError(f"{file} must be comma-separated UTF-8, with {', '.join(_HEADINGS)} in every row.") from error
+    rows = [row for row in parse_labels(folder.read(name), name) if row.split == split]
+    if not rows or not all(row.sub_label for row in rows):
+        raise UsageError(f"{file} needs rows of the split {split}, each with id, synsetId and subSynsetId.")
+    return rows

@@ -67,8 +67,6 @@ def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     with suppress(FileNotFoundError, UsageError):
         if (saved := read_predictions(str(out / FILE))).about.get("made_of") == made_of:
             return Scoring(settings, run, subjects, saved, out)
-    if settings.out and out.children() and not {FILE, "scores.json"} & set(out.children()):
-        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
     sized = replace(run, architecture=replace(run.architecture, point_count=point_count))
     about = {"model": run.model, "split": settings.split, "listed": subjects.listed, "made_of": made_of}
     outputs = _outputs(sized, network, subjects, settings.device, shared)

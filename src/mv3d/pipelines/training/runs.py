@@ -81,8 +81,9 @@ def save_familiarity(folder: Folder, familiarity: Familiarity) -> None:
 
 
 def read_familiarity(folder: Folder) -> Familiarity | None:
-    data = folder.read_if_present(FAMILIAR)
+    if (data := folder.read_if_present(FAMILIAR)) is None:
+        return None
     try:
-        return None if data is None else Familiarity(**safetensors.numpy.load(data))
+        return Familiarity(**{name: values.astype("f4") for name, values in safetensors.numpy.load(data).items()})
     except (SafetensorError, TypeError) as error:
         raise Mv3dError(f"{folder / FAMILIAR} is damaged. Copy it again.") from error
