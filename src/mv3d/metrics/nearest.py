@@ -3,23 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_BLOCK_BYTES = 2**20
-"""Rows that stay in the cache while each query meets them."""
-
 
 class Gallery:
     def __init__(self, parts: list[NDArray[np.float32]]) -> None:
-        rows = max(1, _BLOCK_BYTES // parts[0][0].nbytes)
-        self._blocks = [part[start : start + rows] for part in parts for start in range(0, len(part), rows)]
-        self._starts = np.cumsum([0, *map(len, self._blocks)])
-        self._squares = np.concatenate([np.einsum("ne,ne->n", block, block) for block in self._blocks])
+        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+        self._squares = np.concatenate([np.einsum("ne,ne->n", part, part) for part in self._parts])
 
     def nearest(self, queries: NDArray[np.float32], count: int, allowed: NDArray[np.bool_]) -> list[tuple[int, float]]:
         """Rows and their distances to the nearest of the (P, E) queries, nearest first."""
         rows, own_squares = np.flatnonzero(allowed), np.square(queries).sum(axis=1)
         if not len(rows):
             return []
-        products = np.concatenate([np.array([block @ query for query in queries]).T for block in self._blocks])
+        products = np.concatenate([part @ queries.T for part in self._parts])
         rough = (self._squares + (own_squares - 2 * products).min(axis=1))[rows]
         # float32 products blur small distances, so all that may be among the nearest are measured again.
         last = np.partition(rough, min(count, len(rows)) - 1)[min(count, len(rows)) - 1]
@@ -28,5 +23,5 @@ class Gallery:
         return sorted(zip(close, exact, strict=True), key=lambda pair: pair[1])[:count]
 
     def _row(self, row: int) -> NDArray[np.float32]:
-        block = np.searchsorted(self._starts, row, side="right") - 1
-        return self._blocks[block][row - self._starts[block]]
+        part = np.searchsorted(self._starts, row, side="right") - 1
+        return self._parts[part][row - self._starts[part]]
