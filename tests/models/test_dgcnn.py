@@ -60,8 +60,9 @@ def test_pooling_equals_the_one_that_keeps_every_point():
     assert_same(randomised(PooledLayer(5, 16)), PooledLayer.forward, literal_pool, torch.randn(3, 17, 5).double() + 2)
 
 
-@pytest.mark.parametrize("compiling", [False, True])
-def test_the_whole_encoder_equals_the_literal_one(compiling, monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+@pytest.mark.parametrize("path", ["cpu", "gpu", "compiler"])
+def test_the_whole_encoder_equals_the_literal_one(path, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: path == "compiler")
+    monkeypatch.setattr("mv3d.models.neighbours._runs_op_by_op_on_cpu", lambda _: path == "cpu")
     monkeypatch.setattr("mv3d.models.neighbours._POINTS_IN_CACHE", 120)  # three clouds, and then one
     assert_same(randomised(PointEncoder()), PointEncoder.forward, literal_encoder, torch.randn(4, 40, 3).double())

@@ -113,3 +113,12 @@ def test_folding_batch_normalisation_changes_no_feature(name):
     folded = backbone.eval().for_inference()
     assert sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules()) == (name != "resnet18")
     torch.testing.assert_close(folded(views), backbone(views))
+
+
+def test_a_folder_of_pickles_or_of_a_changed_architecture_is_refused(tmp_path):
+    save, changes = timm.models._hub.save_for_hf, {"global_pool": "max"}
+    save(timm.create_model("test_resnet"), tmp_path / "pickled", safe_serialization=False)
+    save(timm.create_model("test_resnet", **changes), tmp_path / "changed", model_args=changes, safe_serialization=True)
+    for folder, message in (("pickled", "no model.safetensors"), ("changed", "model_args")):
+        with pytest.raises(UsageError, match=message):
+            Backbone(f"local-dir:{tmp_path / folder}", 32, pretrained=True)

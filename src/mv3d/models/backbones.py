@@ -2,6 +2,7 @@
 
 import copy
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -86,14 +87,32 @@ class Backbone(nn.Module):
 def _timm(name: str, image_size: int, pretrained: bool) -> nn.Module:
     if ":" not in name and not timm.is_model(name):
         raise UsageError(f"timm has no model called {name}. timm.list_models(pretrained=True) gives the names.")
+    source, _, place = name.partition(":")
+    if source.lower() == "local-dir" and not Path(place, "model.safetensors").is_file():  # timm would try pickles
+        raise UsageError(f"{place} holds no model.safetensors. Copy the model's folder from the hub again.")
     architecture = name.partition(".")[0]
-    if ":" in name:
+    if place:
         with torch.device("meta"):
             architecture = getattr(timm.create_model(name), "pretrained_cfg", {})["architecture"]
     # Decided by the architecture alone, which is all that a saved run knows.
     usual = timm.models.get_pretrained_cfg(architecture)
     size: dict[str, Any] = {"img_size": image_size} if usual and usual.fixed_input_size else {}
-    return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+    net = timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+    if place and not _is_same_network(net, timm.create_model(architecture, num_classes=0, **size), image_size):
+        raise UsageError(
+            f"{name} changes {architecture} through model_args, which a run could not load again. Use a plain model."
+        )
+    return net
+
+
+@torch.no_grad()
+def _is_same_network(net: nn.Module, plain: nn.Module, image_size: int) -> bool:
+    images = torch.linspace(-1, 1, 3 * image_size**2).view(1, 3, image_size, image_size)
+    try:
+        plain.load_state_dict(net.state_dict())
+        return torch.allclose(net.eval()(images), plain.eval()(images), atol=1e-5)
+    except RuntimeError:
+        return False
 
 
 def _alexnet(image_size: int, pretrained: bool) -> nn.Module:

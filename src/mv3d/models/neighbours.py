@@ -62,7 +62,7 @@ def neighbour_max(values: Tensor, edges: Tensor) -> Tensor:
 
         exact = values.detach().to(torch.promote_types(values.dtype, torch.float32)).contiguous()
         return values.gather(0, torch.from_numpy(winning_rows(exact.numpy(), edges.contiguous().numpy())))
-    if values.is_cuda and not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling():
         return functional.embedding_bag(edges, values, mode="max")
     return values.gather(0, edges.gather(1, values.detach()[edges].argmax(dim=1)))  # a compiler fuses the look-up
 

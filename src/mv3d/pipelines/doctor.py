@@ -17,7 +17,14 @@ from mv3d.errors import Mv3dError
 from mv3d.pipelines.cores import allowed_cores
 from mv3d.settings import DoctorSettings
 
-_EXTRAS = {"dae": "pycollada", "step": "cascadio", "poisson": "open3d", "ray": "ray", "s3": "s3fs"}
+_EXTRAS = {
+    "dae": "pycollada",
+    "step": "cascadio",
+    "poisson": "open3d",
+    "ray": "ray",
+    "s3": "s3fs",
+    "onnx": "onnxscript",
+}
 _SECONDS_FOR_A_CHECK = 180
 
 
@@ -107,7 +114,7 @@ def _draw(backend: str, shading: str) -> tuple[str, Any]:
 def _auto() -> tuple[str, None]:
     from mv3d.render import choose_backend
 
-    return f"takes {choose_backend('auto')}", None
+    return f"takes {choose_backend('auto', workers=allowed_cores())}", None
 
 
 def _cuda() -> tuple[str, None]:

@@ -28,10 +28,8 @@ def merge(settings: MergeSettings) -> MergeResult:
     """Write a tar for each shard, with every member of the shapes that all the chosen columns hold."""
     dataset, out = Folder.at(settings.dataset), Folder.at(settings.out)
     catalog = open_catalog(dataset)
-    kinds = [kind for kind in ("views", "points") if getattr(settings, kind) or list_columns(dataset, kind)] or [
-        "views"
-    ]
-    columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in kinds}
+    kinds = [kind for kind in ("views", "points") if getattr(settings, kind) or list_columns(dataset, kind)]
+    columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in kinds or ["views"]}
     present = out.children()
     if present and _ABOUT not in present:
         raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")

@@ -60,7 +60,7 @@ class RecipeSettings(DeviceSettings):
     data: Location
     """The dataset's folder or URL."""
     preset: Literal["default", "paper", "quick"] = "default"
-    """default is the most accurate, quick is for a first result on a CPU, and paper is the published schedule."""
+    """default did best on validation, quick takes under half as long on a CPU, and paper is the published schedule."""
     views: str | None = None
     """The column of views, where the dataset has several."""
     points: str | None = None

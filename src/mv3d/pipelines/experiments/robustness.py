@@ -51,6 +51,7 @@ class RobustnessResult:
 def robustness(settings: RobustnessSettings) -> RobustnessResult:
     """Each condition is rendered or sampled as such from the split's meshes. Nothing is added to the dataset."""
     engine = Engine.load(Folder.at(settings.run), settings.device)
+    engine.job()  # refuses a run that cannot read meshes
     subjects = find_subjects(engine.run, EvalSettings(run=settings.run, data=settings.data, split=settings.split))
     shapes = {shape.key: shape for shape in subjects.catalog.shapes}
     tasks = [Task(shapes[entry.key], None, None, {}, Folder.at(settings.mesh_dir)) for entry in subjects.entries]

@@ -116,13 +116,10 @@ class Engine:
             if len(tasks) > 1:
                 spare = allowed_cores() // 4 if self.hardware.device.type == "cpu" else allowed_cores() - 1
                 workers = settings.workers or max(1, min(spare, len(tasks) // 16))
-                outcomes = stack.enter_context(closing(Pool(self.job(settings.mesh_timeout), workers))).map(
-                    tasks, len(tasks)
-                )
-            advance, pairs = (
-                stack.enter_context(progress(self.run.model, len(tasks))),
-                zip(tasks, outcomes, strict=True),
-            )
+                pool = stack.enter_context(closing(Pool(self.job(settings.mesh_timeout), workers)))
+                outcomes = pool.map(tasks, len(tasks))
+            advance = stack.enter_context(progress(self.run.model, len(tasks)))
+            pairs = zip(tasks, outcomes, strict=True)
             while batch := list(islice(pairs, self.hardware.inference_batch)):
                 made = [unpack(outcome.members) for _, outcome in batch if isinstance(outcome, Packed)]
                 features, row = self.extract(made) if made else {}, 0

@@ -45,7 +45,8 @@ def export(settings: ExportSettings) -> ExportResult:
     side = built.image_size or 0
     shapes = {"views": [len(built.cameras or []), channels, side, side], "points": [built.point_count or 0, 3]}
     shapes = {kind: shapes[kind] for kind in network.extractors}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # about torch's own insides
         program = torch.onnx.export(
             _Flat(network).eval(),

@@ -117,9 +117,8 @@ def _bare_backbone(name: str, device: str | None) -> Engine:
     hardware, architecture = choose_hardware(device, exact=True), Architecture(1, name, IMAGE_SIZE)
     parts = Parts(architecture, pretrained=True)
     network = MODELS["mean-pool"].build(parts).to(hardware.device).eval()
-    recipe = view_recipe(RenderSettings(mesh_dir="", config="circle")) | {
-        "normalisation": Catalog("", None).normalisation
-    }
+    recipe = view_recipe(RenderSettings(mesh_dir="", config="circle"))
+    recipe["normalisation"] = Catalog("", None).normalisation
     architecture = replace(architecture, backbone=parts.views.architecture)
     return Engine(Run("mean-pool", [], architecture, {}, [], "", {}, {"views": recipe}, []), network, hardware)
 

@@ -58,10 +58,8 @@ class Session:
 
     def inputs(self, stage: Stage, entries: list[Entry]) -> InputFeed:
         """Every view of every shape, unchanged."""
-        team, columns = (
-            self.hardware.team,
-            {k: self.plan.columns[k] for k in self.plan.networks[stage.model].extractors},
-        )
+        team = self.hardware.team
+        columns = {kind: self.plan.columns[kind] for kind in self.plan.networks[stage.model].extractors}
         stream = Stream(columns, entries, stage.batch_size // team.size, rank=team.rank, ranks=team.size)
         return InputFeed(stream, self.plan.run.architecture, self.hardware)
 
@@ -84,7 +82,7 @@ class Session:
             copy_into(tensors_of(network), shared.weights)
             return self._advance(shared.history)
         self._train_stage(stage)
-        if start and (stage is plan.stages[0] or stage is not plan.stages[-1]):
+        if start and (stage is plan.stages[0] or stage is not plan.stages[-1]):  # a later last stage is one run's own
             save_checkpoint(store, name, Checkpoint({}, self.history(stage), tensors_of(network)))
 
     def _train_stage(self, stage: Stage) -> None:
