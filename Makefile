@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/mv3d demo
 
 test: .venv/tools-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

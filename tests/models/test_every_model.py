@@ -121,4 +121,4 @@ def test_a_folder_of_pickles_or_of_a_changed_architecture_is_refused(tmp_path):
     save(timm.create_model("test_resnet", **changes), tmp_path / "changed", model_args=changes, safe_serialization=True)
     for folder, message in (("pickled", "no model.safetensors"), ("changed", "model_args")):
         with pytest.raises(UsageError, match=message):
-            Backbone(f"local-dir:{tmp_path / folder}", 32, pretrained=True)
+            Backbone(f"local-dir:{tmp_path / folder}", 64, pretrained=True)

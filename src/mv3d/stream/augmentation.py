@@ -52,7 +52,7 @@ class Augmentation:
 
     def _points(self, points: Tensor) -> Tensor:
         if self.pose != "none":
-            quaternion = torch.randn(len(points), 1, 4, device=points.device)
+            quaternion = points.new_empty(len(points), 1, 4).normal_()
             quaternion[..., :2] *= self.pose == "any"
             axis, real = functional.normalize(quaternion, dim=-1).split([3, 1], dim=-1)
             points = points + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, points) + real * points)
