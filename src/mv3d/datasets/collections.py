@@ -48,7 +48,8 @@ def mesh_collection(folder: Folder, other_formats: tuple[str, ...] = ()) -> Coll
     if unread := Counter(extension for extension in formats.values() if extension in _UNREAD_FORMATS):
         counts = ", ".join(f"{count:,} .{extension}" for extension, count in unread.items())
         log.warning("Left out, because mv3d does not read their format: %s.", counts)
-    shapes = {source: files[source] for source, extension in formats.items() if extension in (*FORMATS, *other_formats)}
+    wanted = {*FORMATS, *other_formats}
+    shapes = {source: files[source] for source, extension in formats.items() if extension in wanted}
     if not shapes:
         raise UsageError(f"{folder} is missing or holds no mesh ({', '.join(FORMATS)}). Check --mesh-dir.")
     return Collection(folder, files, shapes)

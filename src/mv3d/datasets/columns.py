@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mv3d.datasets.catalog import DATASET_FILES, FORMAT_VERSION, digest, dump_json, read_versioned
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.receipts import Receipt, read_receipt
 from mv3d.errors import UsageError
+from mv3d.geometry.cameras import camera_positions
 
 Recipe = dict[str, Any]
 """Everything but the mesh that decides a sample's content, as JSON. `kind` is views or points."""
@@ -29,6 +33,11 @@ def is_imported(recipe: Recipe) -> bool:
 
 def view_count(recipe: Recipe) -> int:
     return len(recipe["cameras"]["intrinsics"])
+
+
+def view_positions(recipe: Recipe) -> NDArray[np.float64]:
+    """(V, 3): where the cameras stand."""
+    return camera_positions(np.array(recipe["cameras"]["world_to_camera"]))
 
 
 def recipe_difference(have: Recipe, want: Recipe) -> str | None:

@@ -1,10 +1,14 @@
 """Writing a shard. Its bytes depend on its samples alone: no member has a time or an owner."""
 
 import hashlib
+import io
 import tarfile
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mv3d.datasets.catalog import Shape
 from mv3d.datasets.columns import Column
@@ -78,6 +82,10 @@ def unpack(packed: bytes | memoryview) -> dict[str, bytes]:
         members[name.partition(".")[2]] = packed[start : start + size]
         start += size + -size % tarfile.BLOCKSIZE
     return members
+
+
+def load_points(member: bytes) -> NDArray[np.float32]:
+    return np.load(io.BytesIO(member), allow_pickle=False)
 
 
 def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:

@@ -1,6 +1,5 @@
 """inspect: verify a dataset, and write a page about it."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.datasets.catalog import Catalog, Shape, open_catalog
-from mv3d.datasets.columns import POINTS_MEMBER, Column, list_columns, view_count, view_member
+from mv3d.datasets.columns import POINTS_MEMBER, Column, list_columns, view_count, view_member, view_positions
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry, read_packed
 from mv3d.datasets.labels import some
-from mv3d.datasets.shards import is_intact, unpack
+from mv3d.datasets.shards import is_intact, load_points, unpack
 from mv3d.errors import UsageError
-from mv3d.geometry.cameras import camera_positions
 from mv3d.metrics.likeness import near_pairs
 from mv3d.pipelines.prepare.commands import Refusal
 from mv3d.reports.pages import render_page
@@ -127,16 +125,12 @@ def _spread_views(column: Column, members: dict[str, bytes], count: int) -> list
     return [members[view_member(view)] for view in sorted({i * (total - 1) // count for i in range(count)})]
 
 
-def _points(members: dict[str, bytes]) -> NDArray[np.float32]:
-    return np.load(io.BytesIO(members[POINTS_MEMBER]), allow_pickle=False)
-
-
 def _descriptor(column: Column, members: dict[str, bytes]) -> NDArray[np.float32]:
     """Four tiny views or, without views, the distance to the cloud from each point of a grid."""
     if column.recipe["kind"] == "views":
         tiny = [view_picture(png, 14).convert("L") for png in _spread_views(column, members, 4)]
         return np.array(tiny, np.float32).ravel() / np.float32(255)
-    points = _points(members)[:2048]
+    points = load_points(members[POINTS_MEMBER])[:2048]
     squares = (np.square(points).sum(axis=1) - 2 * _PROBES @ points.T).min(axis=1) + np.square(_PROBES).sum(axis=1)
     return np.sqrt(squares.clip(0))
 
@@ -182,7 +176,7 @@ def _picture(key: str, shown: dict[str, tuple[Column, dict[str, Entry]]]) -> str
         for members in _members(column, [entries[key]] if key in entries else []):
             if kind == "views":
                 pictures += [view_picture(png) for png in _spread_views(column, members, 2)[::-1]]
-                camera = camera_positions(np.array(column.recipe["cameras"]["world_to_camera"]))[0]
+                camera = view_positions(column.recipe)[0]
             else:
-                pictures.append(cloud_picture(_points(members), camera))
+                pictures.append(cloud_picture(load_points(members[POINTS_MEMBER]), camera))
     return data_uri(pictures)

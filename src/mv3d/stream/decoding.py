@@ -1,6 +1,5 @@
 """Tar members to tensors, still as they are stored."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mv3d.datasets.columns import POINTS_MEMBER
+from mv3d.datasets.shards import load_points
 
 
 class Encoded(NamedTuple):
@@ -30,6 +30,6 @@ def decode(shapes: Sequence[Encoded]) -> dict[str, Tensor]:
             for png, picture in zip(shape.views, pictures, strict=True):
                 imagecodecs.png_decode(png, out=picture)
         stored["views"] = torch.from_numpy(views.reshape(*views.shape[:4], -1)).movedim(-1, 2)
-    if clouds := [np.load(io.BytesIO(shape.points), allow_pickle=False) for shape in shapes if shape.points]:
+    if clouds := [load_points(shape.points) for shape in shapes if shape.points]:
         stored["points"] = torch.from_numpy(np.stack(clouds))
     return stored

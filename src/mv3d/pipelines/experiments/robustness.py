@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from mv3d.datasets.catalog import digest
-from mv3d.datasets.columns import Recipe, view_count
+from mv3d.datasets.columns import Recipe, view_count, view_positions
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.receipts import Failure
 from mv3d.errors import Mv3dError
-from mv3d.geometry.cameras import camera_positions
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.classification import class_accuracy, wilson_interval
 from mv3d.pipelines.inference.engine import Engine
@@ -91,7 +90,7 @@ def _conditions(run: Run) -> list[Condition]:
     trained = Condition("as trained", run.recipes, run.architecture.point_count)
     conditions = [trained]
     if (views := run.recipes.get("views")) and run.model != "view-gcn":  # whose graph is built on its cameras
-        positions = camera_positions(np.array(views["cameras"]["world_to_camera"]))
+        positions = view_positions(views)
         heights = np.degrees(np.arcsin(positions[:, 2] / np.linalg.norm(positions, axis=1))).round(4)
         elevation = heights[0] if view_count(views) > 1 and len(set(heights)) == 1 else 30
         for count in VIEW_COUNTS:

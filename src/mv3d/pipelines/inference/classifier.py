@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.datasets.catalog import Shape, key_of
 from mv3d.datasets.collections import mesh_collection
 from mv3d.datasets.folder import Folder, Stamp
 from mv3d.datasets.receipts import Failure
@@ -18,8 +17,8 @@ from mv3d.models.base import Network, Tensors
 from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.inference.shapes import ShapeLike
 from mv3d.pipelines.prepare.commands import Refusal
-from mv3d.pipelines.prepare.making import Task
-from mv3d.pipelines.training.outputs import Outputs, joined
+from mv3d.pipelines.prepare.making import Task, file_task
+from mv3d.pipelines.training.outputs import Outputs
 from mv3d.pipelines.training.runs import read_familiarity
 from mv3d.settings import Axis, Location, PredictSettings
 
@@ -60,9 +59,7 @@ class Classifier:
     def embed(self, shape: ShapeLike) -> NDArray[np.float32]:
         """(E,), or (N, E) for a list of shapes."""
         if isinstance(shape, list):
-            return (
-                joined([self._outputs(own) for own in shape])["embeddings"] if shape else np.empty((0, 0), np.float32)
-            )
+            return np.stack([self.embed(own) for own in shape]) if shape else np.empty((0, 0), np.float32)
         return self._outputs(shape)["embeddings"][0]
 
     def inputs(self, shape: ShapeLike) -> Tensors:
@@ -85,9 +82,8 @@ class Classifier:
             Guess(self.classes[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[: max(1, top)]
         ]
         novelty = float(self._familiarity.novelty(outputs["descriptors"])[0]) if self._familiarity else None
-        return Prediction(
-            source, *vars(guesses[0]).values(), guesses, None if novelty is None else novelty > 1, novelty
-        )  # type: ignore[call-arg]
+        best, unfamiliar = guesses[0], None if novelty is None else novelty > 1
+        return Prediction(source, best.label, best.probability, guesses, unfamiliar, novelty)
 
 
 def load(run: Location, device: str | None = None, up: Axis | None = None) -> Classifier:
@@ -125,15 +121,11 @@ def predict(settings: PredictSettings) -> PredictResult:
 
 def _tasks(given: str, takes_clouds: bool) -> list[tuple[str, Task]]:
     """Each with the name under which it is reported."""
-
-    def task(folder: Folder, source: str, stamp: Stamp) -> Task:
-        return Task(Shape(key_of(source), source, None, "", "", stamp), None, None, {}, folder)
-
     (parent, name), whole = Folder.holding(given), Folder.at(given)
     if not (Path(whole.location).is_dir() if whole.is_local else parent.stamp(name) is None):
-        return [(given, task(parent, name, parent.stamp(name) or Stamp(0, 0)))]
+        return [(given, file_task(parent, name, parent.stamp(name) or Stamp(0, 0)))]
     try:
         shapes = mesh_collection(whole, CLOUD_FORMATS if takes_clouds else ()).shapes
     except UsageError as error:
         raise UsageError(f"{given} holds no mesh. Check its name.") from error
-    return [(f"{given.rstrip('/')}/{source}", task(whole, source, stamp)) for source, stamp in shapes.items()]
+    return [(f"{given.rstrip('/')}/{source}", file_task(whole, source, stamp)) for source, stamp in shapes.items()]

@@ -25,6 +25,7 @@ from mv3d.pipelines.prepare.making import Job, Members, Outcome, Preparer, Task
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.recipes import backend_for, is_painted
 from mv3d.pipelines.training.devices import Hardware, choose_hardware
+from mv3d.pipelines.training.feeds import weights_digest
 from mv3d.pipelines.training.outputs import Outputs, outputs_of
 from mv3d.pipelines.training.runs import Run, load_run
 from mv3d.reports.progress import progress
@@ -52,6 +53,10 @@ class Engine:
     def load(folder: Folder, device: str | None = None, up: Axis | None = None) -> "Engine":
         hardware, (run, network) = choose_hardware(device, exact=True), load_run(folder)
         return Engine(run, network.to(hardware.device), hardware, up)
+
+    def digest(self) -> str:
+        """Of the weights that make its embeddings. A bare backbone's classifier is random, and never used."""
+        return weights_digest(self.network if self.run.classes else self.network.extractors)
 
     def job(self, timeout: int = WorkerSettings.mesh_timeout) -> Job:
         """What made the run's dataset, down to the backend where this machine has it."""

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from mv3d.datasets.catalog import Catalog, Shape, key_of
+from mv3d.datasets.catalog import Catalog
 from mv3d.datasets.collections import Collection, mesh_collection
 from mv3d.datasets.folder import TEMPORARY, Folder
 from mv3d.datasets.receipts import Failure
@@ -27,10 +27,9 @@ from mv3d.pipelines.inference.index_files import (
     write_part,
 )
 from mv3d.pipelines.prepare.commands import Refusal
-from mv3d.pipelines.prepare.making import Task
+from mv3d.pipelines.prepare.making import Task, file_task
 from mv3d.pipelines.prepare.recipes import view_recipe
 from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.feeds import weights_digest
 from mv3d.pipelines.training.runs import Run, save_run
 from mv3d.settings import IndexSettings, RenderSettings
 
@@ -69,8 +68,7 @@ def index(settings: IndexSettings) -> IndexResult:
         for source, stamp in collection.shapes.items():
             old = known[earlier[source]][0] if source in earlier else None
             if not old or (old.folder, old.file_size, old.file_time) != (str(collection.folder), *stamp):
-                shape = Shape(key_of(source), source, None, "", "", stamp)
-                tasks.append(Task(shape, None, old.source_sha256 if old else None, {}, collection.folder))
+                tasks.append(file_task(collection.folder, source, stamp, old.source_sha256 if old else None))
         written, moved, failures = _embed(
             out, about, engine, tasks, {s: known[n] for s, n in earlier.items()}, settings
         )
@@ -93,7 +91,7 @@ def _open(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
         engine = Engine.load(Folder.at(settings.run) if settings.run else out / MODEL, settings.device)
     else:
         engine = _bare_backbone(settings.backbone or BACKBONE, settings.device)
-    weights = weights_digest(engine.network if engine.run.classes else engine.network.extractors)
+    weights = engine.digest()
     if about is None:
         engine.job()  # refuses a run that cannot read meshes
         made_with = str(Folder.at(settings.run)) if settings.run else settings.backbone or BACKBONE

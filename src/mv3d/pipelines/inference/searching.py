@@ -16,7 +16,6 @@ from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.inference.index_files import MODEL, part_names, read_about, read_part
 from mv3d.pipelines.inference.shapes import ShapeLike, read_surface_mesh
 from mv3d.pipelines.prepare.recipes import is_painted
-from mv3d.pipelines.training.feeds import weights_digest
 from mv3d.render import open_renderer
 from mv3d.reports.pictures import captioned_sheet
 from mv3d.reports.wording import size_text
@@ -48,13 +47,13 @@ class Index:
 
     def __init__(self, index: Location, device: str | None = None, up: Axis | None = None) -> None:
         folder = Folder.at(index)
-        if (about := read_about(folder)) is None or not part_names(folder):
+        if (about := read_about(folder)) is None or not (names := part_names(folder)):
             raise UsageError(f"{folder} holds no index, or an empty one. Make one with mv3d index.")
         self._about, engine = about, Engine.load(folder / MODEL, device, up or about.up)
-        if weights_digest(engine.network if engine.run.classes else engine.network.extractors) != about.weights:
+        if engine.digest() != about.weights:
             raise Mv3dError(f"{folder / MODEL} is not the model that made this index. Copy the index again.")
         self._engine = replace(engine, is_aligned=about.any_pose)
-        parts = [read_part(folder, name) for name in part_names(folder)]
+        parts = [read_part(folder, name) for name in names]
         self._members = [member for part in parts for member in part.members]
         self._gallery = Gallery([part.embeddings for part in parts])
         self._diagonals = np.linalg.norm([member.extents for member in self._members], axis=1)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mv3d.datasets.catalog import Shape, canonical_path
+from mv3d.datasets.catalog import Shape, canonical_path, key_of
 from mv3d.datasets.collections import Views
 from mv3d.datasets.columns import Recipe, is_imported
-from mv3d.datasets.folder import Folder
+from mv3d.datasets.folder import Folder, Stamp
 from mv3d.datasets.receipts import Failure
 from mv3d.datasets.shards import Packed, pack
 from mv3d.errors import MachineError, MeshError, Mv3dError
@@ -61,6 +61,11 @@ class Task(NamedTuple):
     pictures: Views
     collection: Folder | None = None
     """Where it is not the job's."""
+
+
+def file_task(folder: Folder, source: str, stamp: Stamp, known_sha256: str | None = None) -> Task:
+    """For a file that is in no catalog."""
+    return Task(Shape(key_of(source), source, None, "", "", stamp), None, known_sha256, {}, folder)
 
 
 Outcome = Packed | Failure | None

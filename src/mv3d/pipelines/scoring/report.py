@@ -12,7 +12,7 @@ import numpy as np
 from mv3d.datasets.columns import POINTS_MEMBER, Column, view_count, view_member
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry, read_packed
-from mv3d.datasets.shards import unpack
+from mv3d.datasets.shards import load_points, unpack
 from mv3d.metrics.classification import softmax
 from mv3d.metrics.retrieval import RECALLS
 from mv3d.pipelines.scoring.predictions import Predictions
@@ -58,7 +58,7 @@ def _findings(
 
     def picture(row: int, view: int | None = None) -> str:
         if kind == "points":
-            return data_uri([cloud_picture(np.load(io.BytesIO(members(row)[POINTS_MEMBER])), np.array([1, -1, 0.8]))])
+            return data_uri([cloud_picture(load_points(members(row)[POINTS_MEMBER]), np.array([1, -1, 0.8]))])
         shown, side = (front, 2 * SIDE) if view is None else (view, SIDE)
         return data_uri([view_picture(members(row)[view_member(shown)], side)])
 

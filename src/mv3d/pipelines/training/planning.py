@@ -7,15 +7,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from mv3d.datasets.catalog import Catalog, open_catalog
-from mv3d.datasets.columns import Column, find_column, is_imported, recipe_difference
+from mv3d.datasets.columns import Column, find_column, is_imported, recipe_difference, view_positions
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
 from mv3d.errors import UsageError
-from mv3d.geometry.cameras import camera_positions
 from mv3d.models import MODELS, Architecture, Parts, find_model
 from mv3d.models.base import Network
 from mv3d.pipelines.training.devices import Hardware
@@ -145,7 +143,7 @@ def _architecture(settings: TrainSettings, columns: Mapping[str, Column], classe
         classes=classes,
         backbone=(settings.backbone or preset.backbone(settings.model)) if views else None,
         image_size=size("views", "size", "image_size"),
-        cameras=camera_positions(np.array(views.recipe["cameras"]["world_to_camera"])).tolist() if views else None,
+        cameras=view_positions(views.recipe).tolist() if views else None,
         point_count=size("points", "points", "point_count"),
         variant=variant_of(settings),
     )
