@@ -7,6 +7,7 @@ Fast-math stays off: the same mesh must give the same bytes on every processor.
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,9 @@ class _FilePerKey:
             return self._files._load_data(self._name(key))
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], parallel: bool = False) -> Callable[..., Any]:
     """Cached beside the source, or else in the user's cache folder, or in NUMBA_CACHE_DIR where that is set."""
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
+    compiled: Any = numba.njit(function, nogil=True, parallel=parallel, error_model="numpy")
     with suppress(RuntimeError):  # with no folder to write to, each process compiles
         cache: Any = FunctionCache(function)
         cache._cache_file = _FilePerKey(cache._cache_file)
@@ -47,4 +48,5 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+parallel_kernel = partial(kernel, parallel=True)
 step: Callable[..., Any] = numba.njit(inline="always", error_model="numpy")

@@ -77,6 +77,7 @@ _define(operator.mul, _lanewise(ir.IRBuilder.fmul))
 _define(operator.and_, _lanewise(ir.IRBuilder.and_))
 _define(operator.or_, _lanewise(ir.IRBuilder.or_))
 _define(operator.lt, _lanewise(_less, Lanes(types.boolean)))
+_define(operator.gt, _lanewise(lambda builder, a, b: _less(builder, b, a), Lanes(types.boolean)))
 minimum = _lanewise(lambda builder, a, b: builder.select(_less(builder, a, b), a, b))
 maximum = _lanewise(lambda builder, a, b: builder.select(_less(builder, b, a), a, b))
 add_ints = _lanewise(ir.IRBuilder.add)
@@ -135,3 +136,28 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
         builder.store(lanes, _address(context, builder, signature, values), align=4)
 
     return types.void(array, types.intp, value), generate
+
+
+@intrinsic
+def load_one(_: Any, array: Any, at: Any) -> Any:
+    """Copies of array[at]"""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element = signature.args[0].dtype
+        address = builder.bitcast(
+            _address(context, builder, signature, values), context.get_value_type(element).as_pointer()
+        )
+        return _spread(context, builder, builder.load(address), element, Lanes(element))
+
+    return Lanes(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once or twice as the processor prefers: not for kernels whose bytes are stored."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+        return builder.call(builder.module.declare_intrinsic(f"llvm.fmuladd.v{LANES}f32", fnty=kind), values)
+
+    return a(a, b, c), generate

@@ -3,7 +3,7 @@
 import copy
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -13,9 +13,12 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from mv3d.errors import Mv3dError, UsageError
+from mv3d.models.cpu_resnet.memory import Memory
 from mv3d.models.gray_stem import GrayStem, suits_gray_stem
 
 _ALEXNET_MIN_SIZE = 63
+_PLAIN_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+_LEAST_PIXELS_FOR_KERNELS = 300_000
 
 
 class Backbone(nn.Module):
@@ -52,9 +55,23 @@ class Backbone(nn.Module):
         return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
 
     def encode(self, images: Tensor) -> Tensor:
-        if self._takes_gray and images.shape[1] == 1:
+        if not (self._takes_gray and images.shape[1] == 1):
+            images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        if torch.compiler.is_compiling() or not self._suits_cpu_kernels(images):
             return self.net(images)
-        return self.net(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        from mv3d.models.cpu_resnet.network import encode  # numba is slow to import
+
+        return encode(self.net, images, self._memory)
+
+    def _suits_cpu_kernels(self, images: Tensor) -> bool:
+        is_exact = images.device.type == "cpu" and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        is_large = images[:, 0].numel() >= _LEAST_PIXELS_FOR_KERNELS
+        is_plain = self.architecture in _PLAIN_RESNETS and self._takes_gray
+        return is_exact and is_large and is_plain and all(layer.training for layer in self.modules())
+
+    def train(self, mode: bool = True) -> Self:
+        self._memory = Memory()  # what a pass kept for the next one is given back
+        return super().train(mode)
 
     def compile(self, *arguments: Any, **options: Any) -> None:
         """For a number of pictures, so that stages that group them differently share the compiled code."""

@@ -28,13 +28,15 @@ class GrayStem(nn.Conv2d):
         self.register_buffer("mean", mean, persistent=False)
         self.register_buffer("std", std, persistent=False)
 
+    def gray_weight(self) -> Tensor:
+        """With the normalisation in it, for the gray plane and a plane of ones. The padding must lack the offset."""
+        scaled = self.weight / self.std
+        return torch.stack([scaled.sum(dim=1), -(scaled * self.mean).sum(dim=1)], dim=1)
+
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[1] == 3:
             return super().forward(input)
-        # The normalisation moves into the weights. A plane of ones carries its offset, which the padding must lack.
-        scaled = self.weight / self.std
-        weight = torch.stack([scaled.sum(dim=1), -(scaled * self.mean).sum(dim=1)], dim=1)
-        planes = torch.cat([input, torch.ones_like(input)], dim=1)
+        planes, weight = torch.cat([input, torch.ones_like(input)], dim=1), self.gray_weight()
         # With each 2×2 block of pixels as channels, 7×7 at stride 2 is 4×4 on eight channels, which suits tensor cores.
         planes, weight = (
             functional.pixel_unshuffle(functional.pad(values, margins), 2).contiguous(memory_format=torch.channels_last)

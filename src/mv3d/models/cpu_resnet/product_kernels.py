@@ -1,0 +1,194 @@
+"""The passes of the convolutions. Each is made of matrix products, and so of one routine.
+
+Channels come in multiples of BLOCK. Transformed tiles are (P², tiles, C + BLOCK), for P points a side: the spare columns
+spread a column's rows over the cache's sets. No sum depends on the number of threads.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+from mv3d.jit import kernel, parallel_kernel, step
+from mv3d.lanes import LANES, lane_numbers, load, load_one, multiply_add, store
+
+BLOCK = 2 * LANES
+_ROWS = 6
+"""A product keeps this many blocks of sums in registers."""
+_PANEL = 256
+"""This many blocks stay in a core's nearest cache."""
+
+Layout = tuple[int, int, int, int]
+"""Of tiles: their stride, the padding before the first, and their counts down and across."""
+
+
+@step
+def _read(array: NDArray, at: int) -> Any:
+    return load(array, at), load(array, at + LANES)
+
+
+@step
+def _write(array: NDArray, at: int, block: Any) -> None:
+    store(array, at, block[0])
+    store(array, at + LANES, block[1])
+
+
+@step
+def _add(sums: Any, factors: NDArray, at: int, block: Any) -> Any:
+    factor = load_one(factors, at)
+    return multiply_add(factor, block[0], sums[0]), multiply_add(factor, block[1], sums[1])
+
+
+@step
+def _rows(start: int, stride: int, first: int, count: int) -> Any:
+    """Where six rows start. The last row stands in for any past the end, and gives the same sums again."""
+    at, last = start + first * stride, start + (count - 1) * stride
+    second, third, fourth = min(at + stride, last), min(at + 2 * stride, last), min(at + 3 * stride, last)
+    return at, second, third, fourth, min(at + 4 * stride, last), min(at + 5 * stride, last)
+
+
+@kernel
+def _product(out: NDArray, a: NDArray, b: NDArray, places: Any, sizes: Any, adds: bool) -> None:
+    """out = a @ b, or += it. `places` has each matrix's start and row stride, and a's column stride too.
+
+    It is written out because BLAS is slower on matrices this small, and takes none whose rows overlap.
+    """
+    (out_at, out_row), (a_at, a_row, a_column), (b_at, b_row) = places
+    (rows, depth, columns), zeros = sizes, lane_numbers() * 0
+    for row in range(0, rows, _ROWS):
+        to, own = _rows(out_at, out_row, row, rows), _rows(a_at, a_row, row, rows)
+        for column in range(0, columns, BLOCK):
+            s0 = s1 = s2 = s3 = s4 = s5 = zeros, zeros
+            if adds:
+                s0, s1, s2 = _read(out, to[0] + column), _read(out, to[1] + column), _read(out, to[2] + column)
+                s3, s4, s5 = _read(out, to[3] + column), _read(out, to[4] + column), _read(out, to[5] + column)
+            at, below = 0, b_at + column
+            while at != depth * a_column:  # LLVM would unroll a counted loop, and run out of registers
+                values = _read(b, below)
+                s0, s1 = _add(s0, a, own[0] + at, values), _add(s1, a, own[1] + at, values)
+                s2, s3 = _add(s2, a, own[2] + at, values), _add(s3, a, own[3] + at, values)
+                s4, s5 = _add(s4, a, own[4] + at, values), _add(s5, a, own[5] + at, values)
+                at, below = at + a_column, below + b_row
+            _write(out, to[0] + column, s0)
+            _write(out, to[1] + column, s1)
+            _write(out, to[2] + column, s2)
+            _write(out, to[3] + column, s3)
+            _write(out, to[4] + column, s4)
+            _write(out, to[5] + column, s5)
+
+
+@step
+def _window(start: int, span: int, size: int) -> tuple[int, int, int]:
+    """The part of a tile that lies in the picture: its first pixel, how far into the tile that is, and its length."""
+    first = max(start, 0)
+    return first, first - start, min(start + span, size) - first
+
+
+@kernel
+def _band_to_points(band: int, pictures: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
+    (_, height, width, channels), (points, span), (stride, padding, down, across) = pictures.shape, matrix.shape, layout
+    line, tile, plane = width * channels, out.shape[2], out.shape[1] * out.shape[2]
+    half = np.empty((points, line), np.float32)
+    top, skip, length = _window(band % down * stride - padding, span, height)
+    places = (0, line), (skip, span, 1), ((band // down * height + top) * line, line)
+    _product(half, matrix, pictures, places, (points, length, line), False)
+    for i in range(points):
+        for column in range(across):
+            left, skip, length = _window(column * stride - padding, span, width)
+            at = i * points * plane + (band * across + column) * tile
+            places = (at, plane), (skip, span, 1), (i * line + left * channels, channels)
+            _product(out, matrix, half, places, (points, length, channels), False)
+
+
+@parallel_kernel
+def to_points(pictures: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
+    """matrix @ tile @ matrix.T for every tile. matrix: (P, pixels along a tile's side)."""
+    for band in prange(len(pictures) * layout[2]):
+        _band_to_points(np.int64(band), pictures, matrix, layout, out)
+
+
+@kernel
+def _picture_from_points(picture: int, tiles: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
+    (height, width, channels), (points, span), (stride, padding, down, across) = out.shape, matrix.shape, layout
+    line, tile, plane, adds = width * channels, tiles.shape[2], tiles.shape[1] * tiles.shape[2], span != stride
+    half = np.empty((points, line), np.float32)
+    if adds:
+        out.fill(0)
+    for row in range(down):
+        if adds:
+            half.fill(0)
+        for i in range(points):
+            for column in range(across):
+                left, skip, length = _window(column * stride - padding, span, width)
+                at = i * points * plane + ((picture * down + row) * across + column) * tile
+                places = (i * line + left * channels, channels), (skip, 1, span), (at, plane)
+                _product(half, matrix, tiles, places, (length, points, channels), adds)
+        top, skip, length = _window(row * stride - padding, span, height)
+        _product(out, matrix, half, ((top * line, line), (skip, 1, span), (0, line)), (length, points, line), adds)
+
+
+@parallel_kernel
+def from_points(tiles: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
+    """The transpose of `to_points`: matrix.T @ tile @ matrix, summed where tiles overlap."""
+    for picture in prange(len(out)):
+        _picture_from_points(np.int64(picture), tiles, matrix, layout, out[picture])
+
+
+@kernel
+def _multiply_part(task: int, parts: int, a: NDArray, b: NDArray, transposed: bool, adds: bool, out: NDArray) -> None:
+    (point, part), (_, rows, out_row), (_, depth, b_row) = divmod(task, parts), out.shape, b.shape
+    a_row, a_column = (1, a.shape[2]) if transposed else (a.shape[2], 1)
+    first, end, columns = rows * part // parts, rows * (part + 1) // parts, out_row - BLOCK
+    for top in range(0, depth, _PANEL):
+        on_a = first * a_row + top * a_column, a_row, a_column
+        for left in range(0, columns, BLOCK):
+            places = (first * out_row + left, out_row), on_a, (top * b_row + left, b_row)
+            sizes = end - first, min(_PANEL, depth - top), BLOCK
+            _product(out[point], a[point], b[point], places, sizes, adds or top > 0)
+
+
+@parallel_kernel
+def multiply(a: NDArray, b: NDArray, transposed: bool, adds: bool, parts: int, out: NDArray) -> None:
+    """At each point, a @ b or a.T @ b, without the spare columns. A point's rows are shared out in `parts`."""
+    for task in prange(len(out) * parts):
+        _multiply_part(np.int64(task), parts, a, b, transposed, adds, out)
+
+
+@parallel_kernel
+def swap_channels(weight: NDArray, out: NDArray) -> None:
+    """(outputs, taps, inputs) -> (inputs, taps, outputs), a square at a time."""
+    for block in prange(len(out) // BLOCK):
+        for tap in range(out.shape[1]):
+            for top in range(0, len(weight), BLOCK):
+                for i in range(block * BLOCK, (block + 1) * BLOCK):
+                    for o in range(top, top + BLOCK):
+                        out[i, tap, o] = weight[o, tap, i]
+
+
+@kernel
+def _stem_row(row: int, padded: NDArray, weight: NDArray, offset: NDArray, out: NDArray, backward: bool) -> None:
+    """Seven rows of a picture, transposed, hold every 7×7 patch as 49 numbers in a run, 14 after the last one's."""
+    strip, (width, channels) = np.empty((padded.shape[2], 7), np.float32), offset.shape
+    for picture in range(len(padded)):
+        own = out[picture, row]
+        for y in range(7):
+            for x in range(len(strip)):
+                strip[x, y] = padded[picture, 2 * row + y, x]
+        if backward:
+            _product(weight, strip, own, ((0, channels), (0, 1, 14), (0, channels)), (49, width, channels), True)
+        else:
+            _product(own, strip, weight, ((0, channels), (0, 14, 1), (0, channels)), (width, 49, channels), False)
+        sums, more = (offset, own) if backward else (own, offset)
+        for at in range(0, own.size, LANES):
+            store(sums, at, load(sums, at) + load(more, at))
+
+
+@parallel_kernel
+def gray_stem(padded: NDArray, weights: NDArray, offset: NDArray, out: NDArray, backward: bool) -> None:
+    """out = a 7×7 convolution at stride 2, plus offset. Backward, `out` is a gradient, and is summed into those two.
+
+    padded: (N, H, W), weights: (rows of out, 7 across, 7 down, C), offset: as one picture of out.
+    """
+    for row in prange(len(offset)):
+        _stem_row(np.int64(row), padded, weights[row], offset[row], out, backward)
