@@ -19,6 +19,7 @@ from mv3d.models.gray_stem import GrayStem, suits_gray_stem
 _ALEXNET_MIN_SIZE = 63
 _PLAIN_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 _LEAST_PIXELS_FOR_KERNELS = 300_000
+"""In a batch. On fewer, transforming the weights costs about what it saves."""
 
 
 class Backbone(nn.Module):
@@ -64,7 +65,9 @@ class Backbone(nn.Module):
         return encode(self.net, images, self._memory)
 
     def _suits_cpu_kernels(self, images: Tensor) -> bool:
-        is_exact = images.device.type == "cpu" and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        is_exact = (
+            images.device.type == "cpu" and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        )
         is_large = images[:, 0].numel() >= _LEAST_PIXELS_FOR_KERNELS
         is_plain = self.architecture in _PLAIN_RESNETS and self._takes_gray
         return is_exact and is_large and is_plain and all(layer.training for layer in self.modules())

@@ -36,3 +36,17 @@ def spread_rows(values: NDArray, edges: NDArray) -> NDArray:
             for channel in range(len(own)):
                 target[channel] += own[channel]
     return sums
+
+
+@kernel
+def winners_gradients(rows: NDArray, weight: NDArray, winners: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray]:
+    """For rows (M, C) and weight (O, C), given the gradient (R, O) of rows[winners[r, o]] · weight[o]."""
+    to_rows, to_weight = np.zeros_like(rows), np.zeros_like(weight)
+    for group in range(len(winners)):
+        for output in range(len(weight)):
+            row, share = winners[group, output], gradient[group, output]
+            own, to_own, factors, to_factors = rows[row], to_rows[row], weight[output], to_weight[output]
+            for channel in range(len(own)):
+                to_own[channel] += share * factors[channel]
+                to_factors[channel] += share * own[channel]
+    return to_rows, to_weight

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mv3d.models.base import pick
+
 _GROUP = 8
 _POINTS_IN_CACHE = 1024
 
@@ -67,12 +69,35 @@ def neighbour_max(values: Tensor, edges: Tensor) -> Tensor:
     return values.gather(0, edges.gather(1, values.detach()[edges].argmax(dim=1)))  # a compiler fuses the look-up
 
 
-def edge_max(edges: Tensor) -> Tensor:
-    """(B, N, K, C) -> (B, N, C)"""
-    if not _runs_op_by_op_on_cpu(edges):
-        return edges.max(dim=2).values
-    rows = edges.flatten(0, 2)
-    return neighbour_max(rows, torch.arange(len(rows)).view(-1, edges.shape[2])).unflatten(0, edges.shape[:2])
+def linear_max(rows: Tensor, weight: Tensor) -> Tensor:
+    """The greatest of rows @ weight.T. rows: (R, K, C), weight: (O, C) -> (R, O)"""
+    if _runs_op_by_op_on_cpu(rows):
+        return _LinearMax.apply(rows.contiguous(), weight.contiguous())
+    if rows.shape[1] < rows.shape[2]:
+        return functional.linear(rows, weight).max(dim=1).values
+    # Among many rows, only the winners are kept for the backward pass.
+    winners = (weight.detach() @ rows.detach().transpose(1, 2)).max(dim=-1).indices
+    return (pick(rows, winners) * weight).sum(dim=-1)
+
+
+class _LinearMax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        from mv3d.models.cpu_kernels import winning_rows
+
+        values = functional.linear(rows.flatten(0, 1), weight).to(weight.dtype)
+        winners = torch.from_numpy(winning_rows(values.numpy(), torch.arange(len(values)).view(rows.shape[:2]).numpy()))
+        ctx.save_for_backward(rows, weight, winners)
+        return values.gather(0, winners)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        from mv3d.models.cpu_kernels import winners_gradients
+
+        rows, weight, winners = ctx.saved_tensors
+        given = (own.detach().contiguous().numpy() for own in (rows.flatten(0, 1), weight, winners, gradient))
+        to_rows, to_weight = map(torch.from_numpy, winners_gradients(*given))
+        return to_rows.view_as(rows), to_weight
 
 
 def neighbour_mean(values: Tensor, edges: Tensor) -> Tensor:

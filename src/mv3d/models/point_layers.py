@@ -12,8 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mv3d.models.base import pick
-from mv3d.models.neighbours import by_clouds, edge_max, flat_neighbours, neighbour_max, neighbour_mean, neighbour_values
+from mv3d.models.neighbours import (
+    by_clouds,
+    flat_neighbours,
+    linear_max,
+    neighbour_max,
+    neighbour_mean,
+    neighbour_values,
+)
 
 
 class _Moments(NamedTuple):
@@ -85,8 +91,8 @@ def two_layer_edge_conv(
 
     def second_layer(own: Tensor, other: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
         hidden = (neighbour_values(other, neighbours) + own[:, :, None]).relu_()
-        edges = functional.linear(hidden, weight)
-        return edge_max(edges), *(_sums(hidden) if norms[1].training else ())
+        winners = linear_max(hidden.flatten(0, 1), weight).unflatten(0, hidden.shape[:2])
+        return winners, *(_sums(hidden) if norms[1].training else ())
 
     first_layer = (part.unflatten(0, features.shape[:2]) for part in (torch.addcmul(shift, own, scale), other * scale))
     winners, *sums = by_clouds(second_layer, *first_layer, neighbours)
@@ -118,14 +124,12 @@ class PooledLayer(nn.Module):
         self.linear, self.norm = nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Only each channel's winning point is kept for the backward pass."""
         weight, rows = self.linear.weight, features.shape[0] * features.shape[1]
-        signed = (weight * _direction(self.norm)[:, None]).detach()
+        signed = weight * (direction := _direction(self.norm))[:, None]
 
         def winning_values(clouds: Tensor) -> tuple[Tensor, ...]:
-            winners = (signed @ clouds.detach().transpose(1, 2)).max(dim=-1).indices
-            return (pick(clouds, winners) * weight).sum(dim=-1), *(_sums(clouds) if self.training else ())
+            return linear_max(clouds, signed), *(_sums(clouds) if self.training else ())
 
         values, *sums = by_clouds(winning_values, features)
         scale, shift = _scale_and_shift(self.norm, lambda: _linear_moments(weight, sums, rows))
-        return torch.addcmul(shift, values, scale).relu()
+        return torch.addcmul(shift, direction * values, scale).relu()

@@ -15,10 +15,9 @@ from mv3d.models.cpu_resnet.memory import Memory
 
 _NODES = (0, 1, -1, 0.5, -2, 2)
 """With infinity, the points at which polynomials are multiplied."""
-_TILE_SIDES = {(1, 1): [1], (1, 2): [1], (3, 1): [4, 5], (3, 2): [2, 4]}
-"""In outputs, by size and stride. A picture takes the one that needs fewer products."""
+_TILE_SIDES = {1: (4, 5), 2: (2, 4)}
+"""In outputs, by stride. Larger tiles would round too much."""
 _CHUNK_NUMBERS, _CHUNK_TILES = 1 << 20, 192
-"""Pictures go through in chunks that stay in the shared cache, but that are worth reading the weights for."""
 
 
 def _evaluation(points: int, terms: int) -> NDArray:
@@ -27,22 +26,31 @@ def _evaluation(points: int, terms: int) -> NDArray:
 
 
 @cache
-def _matrices(size: int, stride: int, outputs: int) -> list[NDArray]:
+def _matrices(stride: int, outputs: int) -> list[NDArray]:
     """B, G and A, such that a row of outputs is A.T @ (B @ pixels * G @ taps). A stride has one set for each phase."""
     phases = []
-    for phase in range(min(stride, size)):
-        taps = np.eye(size)[phase::stride]
-        pixels = np.eye((outputs - 1) * stride + size)[phase::stride]
+    for phase in range(stride):
+        taps = np.eye(3)[phase::stride]
+        pixels = np.eye((outputs - 1) * stride + 3)[phase::stride]
         points = len(pixels)
         on_pixels = np.linalg.inv(_evaluation(points, points)).T @ pixels
         phases.append((on_pixels, _evaluation(points, len(taps)) @ taps, _evaluation(points, outputs)))
-    return [np.vstack(parts).astype(np.float32) for parts in zip(*phases, strict=True)]
+    return [np.vstack(parts).astype(np.float32, order="C") for parts in zip(*phases, strict=True)]
 
 
 class _Tiling(NamedTuple):
     matrix: NDArray
     layout: kernels.Layout
     memory: Memory
+
+    def chunks(self, count: int, channels: int) -> list[slice]:
+        """Runs of pictures that stay in the shared cache, but that are worth reading the weights for."""
+        tiles, threads = (
+            max(_CHUNK_TILES, _CHUNK_NUMBERS // (len(self.matrix) ** 2 * channels)),
+            torch.get_num_threads(),
+        )
+        length = threads * math.ceil(tiles / (math.prod(self.layout[2:]) * threads))
+        return [slice(start, start + length) for start in range(0, count, length)]
 
     def room(self, count: int, channels: int) -> NDArray:
         return self.memory.empty(len(self.matrix) ** 2, count * math.prod(self.layout[2:]), channels + kernels.BLOCK)
@@ -60,29 +68,30 @@ def _multiply(a: NDArray, b: NDArray, out: NDArray, transposed: bool = False, ad
     return out
 
 
+def _tilings(stride: int, height: int, width: int, memory: Memory) -> tuple[_Tiling, _Tiling, _Tiling]:
+    """Of the input, the weight, and an output of this size, with the tiles that need the fewest products."""
+    side = min(_TILE_SIDES[stride], key=lambda own: len(_matrices(stride, own)[0]) * math.ceil(height / own))
+    on_pixels, on_taps, on_outputs = _matrices(stride, side)
+    grid = math.ceil(height / side), math.ceil(width / side)
+    return (
+        _Tiling(on_pixels, (side * stride, 1, *grid), memory),
+        _Tiling(on_taps, (3, 0, 1, 1), memory),
+        _Tiling(on_outputs, (side, 0, *grid), memory),
+    )
+
+
 class Convolution(torch.autograd.Function):
-    """weight: (outputs, size, size, inputs), with a size of 1 or 3, and half of that as padding. stride: 1 or 2."""
+    """3×3, padded by 1, at a stride of 1 or 2. weight: (outputs, 3, 3, inputs)."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, memory: Memory) -> Tensor:
         ctx.save_for_backward(x, weight)
-        outputs, size = weight.shape[:2]
-        y = memory.empty(len(x), *(-(-side // stride) for side in x.shape[1:3]), outputs)
-        side = min(_TILE_SIDES[size, stride], key=lambda own: len(_matrices(size, stride, own)[0]) * -(-y.shape[1] // own))
-        (on_pixels, on_taps, on_outputs), threads = _matrices(size, stride, side), torch.get_num_threads()
-        down, across = (-(-own // side) for own in y.shape[1:3])
-        ctx.tilings = pixels, taps, results = (
-            _Tiling(on_pixels, (side * stride, size // 2, down, across), memory),
-            _Tiling(on_taps, (size, 0, 1, 1), memory),
-            _Tiling(on_outputs, (side, 0, down, across), memory),
-        )
-        tiles = max(_CHUNK_TILES, _CHUNK_NUMBERS // (len(on_taps) ** 2 * outputs))
-        chunk = threads * math.ceil(tiles / (down * across * threads))
-        ctx.chunks = [slice(start, start + chunk) for start in range(0, len(x), chunk)]
-
-        by_input = memory.empty(x.shape[3], size * size, outputs)
-        kernels.swap_channels(weight.flatten(1, 2).detach().numpy(), by_input)
-        filters = taps.cut(by_input.reshape(-1, size, size, outputs))
+        outputs, (height, width) = len(weight), (math.ceil(side / stride) for side in x.shape[1:3])
+        ctx.tilings = pixels, taps, results = _tilings(stride, height, width, memory)
+        ctx.chunks = results.chunks(len(x), outputs)
+        y, by_input = memory.empty(len(x), height, width, outputs), memory.empty(x.shape[3], 3, 3, outputs)
+        kernels.swap_channels(weight.numpy(), by_input)
+        filters = taps.cut(by_input)
         for rows in ctx.chunks:
             room = results.room(len(y[rows]), outputs)
             results.join(_multiply(pixels.cut(x.numpy()[rows]), filters, room), y[rows])
@@ -91,8 +100,9 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (pixels, taps, results) = (own.numpy() for own in ctx.saved_tensors), ctx.tilings
-        to_y, to_x, to_weight = gradient.contiguous().numpy(), taps.memory.empty(*x.shape), taps.memory.empty(*weight.shape)
+        (x, weight), to_y = (own.numpy() for own in ctx.saved_tensors), gradient.contiguous().numpy()
+        pixels, taps, results = ctx.tilings
+        to_x, to_weight = taps.memory.empty(*x.shape), taps.memory.empty(*weight.shape)
         filters, to_filters = taps.cut(weight), taps.room(len(weight), weight.shape[3])
         for rows in ctx.chunks:
             tiles, to_results = pixels.cut(x[rows]), results.cut(to_y[rows])

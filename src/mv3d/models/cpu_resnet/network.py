@@ -40,4 +40,7 @@ def _block(block: Any, x: Tensor, memory: Memory) -> Tensor:
 
 
 def _convolve(layer: nn.Conv2d, x: Tensor, memory: Memory) -> Tensor:
-    return Convolution.apply(x, layer.weight.permute(0, 2, 3, 1).contiguous(), layer.stride[0], memory)
+    stride = layer.stride[0]
+    if layer.kernel_size == (1, 1):
+        return functional.linear(x[:, ::stride, ::stride], layer.weight.flatten(1))
+    return Convolution.apply(x, layer.weight.permute(0, 2, 3, 1).contiguous(), stride, memory)

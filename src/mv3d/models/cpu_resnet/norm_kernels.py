@@ -66,7 +66,11 @@ def _picture_backward(
             at = start + c
             value = _passed(to_y, y, at, gated)
             store(passed, at, value)
-            store(to_x, at, value * load(factors, c) + load(x, at) * load(factors, channels + c) + load(factors, 2 * channels + c))
+            store(
+                to_x,
+                at,
+                value * load(factors, c) + load(x, at) * load(factors, channels + c) + load(factors, 2 * channels + c),
+            )
 
 
 @parallel_kernel

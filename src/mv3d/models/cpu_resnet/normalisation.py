@@ -13,7 +13,12 @@ from mv3d.models.cpu_resnet.memory import Memory
 
 
 def normalise(
-    norm: nn.BatchNorm2d, x: Tensor, memory: Memory, shortcut: Tensor | None = None, relu: bool = True, pool: bool = False
+    norm: nn.BatchNorm2d,
+    x: Tensor,
+    memory: Memory,
+    shortcut: Tensor | None = None,
+    relu: bool = True,
+    pool: bool = False,
 ) -> Tensor:
     """relu(norm(x) + shortcut), or a 3×3 max pooling at stride 2 of relu(norm(x))."""
     assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None

@@ -1,9 +1,11 @@
 """The passes of the convolutions. Each is made of matrix products, and so of one routine.
 
-Channels come in multiples of BLOCK. Transformed tiles are (P², tiles, C + BLOCK), for P points a side: the spare columns
-spread a column's rows over the cache's sets. No sum depends on the number of threads.
+Channels come in multiples of BLOCK. Transformed tiles are (P², tiles, C + BLOCK), for P points a side: the spare
+columns spread a column's rows over the cache's sets. Each sum is one thread's, and
+runs in order.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,13 +50,13 @@ def _rows(start: int, stride: int, first: int, count: int) -> Any:
     return at, second, third, fourth, min(at + 4 * stride, last), min(at + 5 * stride, last)
 
 
-@kernel
+@partial(kernel, signature=f"({'float32[::1], ' * 3} UniTuple(int64, 7), UniTuple(int64, 3), boolean)")
 def _product(out: NDArray, a: NDArray, b: NDArray, places: Any, sizes: Any, adds: bool) -> None:
-    """out = a @ b, or += it. `places` has each matrix's start and row stride, and a's column stride too.
+    """out = a @ b, or += it, inside flat arrays. `places` has each one's start and row stride, and a's column stride.
 
     It is written out because BLAS is slower on matrices this small, and takes none whose rows overlap.
     """
-    (out_at, out_row), (a_at, a_row, a_column), (b_at, b_row) = places
+    out_at, out_row, a_at, a_row, a_column, b_at, b_row = places
     (rows, depth, columns), zeros = sizes, lane_numbers() * 0
     for row in range(0, rows, _ROWS):
         to, own = _rows(out_at, out_row, row, rows), _rows(a_at, a_row, row, rows)
@@ -89,15 +91,15 @@ def _window(start: int, span: int, size: int) -> tuple[int, int, int]:
 def _band_to_points(band: int, pictures: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
     (_, height, width, channels), (points, span), (stride, padding, down, across) = pictures.shape, matrix.shape, layout
     line, tile, plane = width * channels, out.shape[2], out.shape[1] * out.shape[2]
-    half = np.empty((points, line), np.float32)
+    pictures, matrix, half, out = pictures.ravel(), matrix.ravel(), np.empty(points * line, np.float32), out.ravel()
     top, skip, length = _window(band % down * stride - padding, span, height)
-    places = (0, line), (skip, span, 1), ((band // down * height + top) * line, line)
+    places = 0, line, skip, span, 1, (band // down * height + top) * line, line
     _product(half, matrix, pictures, places, (points, length, line), False)
     for i in range(points):
         for column in range(across):
             left, skip, length = _window(column * stride - padding, span, width)
             at = i * points * plane + (band * across + column) * tile
-            places = (at, plane), (skip, span, 1), (i * line + left * channels, channels)
+            places = at, plane, skip, span, 1, i * line + left * channels, channels
             _product(out, matrix, half, places, (points, length, channels), False)
 
 
@@ -112,7 +114,7 @@ def to_points(pictures: NDArray, matrix: NDArray, layout: Layout, out: NDArray) 
 def _picture_from_points(picture: int, tiles: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -> None:
     (height, width, channels), (points, span), (stride, padding, down, across) = out.shape, matrix.shape, layout
     line, tile, plane, adds = width * channels, tiles.shape[2], tiles.shape[1] * tiles.shape[2], span != stride
-    half = np.empty((points, line), np.float32)
+    tiles, matrix, half, out = tiles.ravel(), matrix.ravel(), np.empty(points * line, np.float32), out.ravel()
     if adds:
         out.fill(0)
     for row in range(down):
@@ -122,10 +124,10 @@ def _picture_from_points(picture: int, tiles: NDArray, matrix: NDArray, layout: 
             for column in range(across):
                 left, skip, length = _window(column * stride - padding, span, width)
                 at = i * points * plane + ((picture * down + row) * across + column) * tile
-                places = (i * line + left * channels, channels), (skip, 1, span), (at, plane)
+                places = i * line + left * channels, channels, skip, 1, span, at, plane
                 _product(half, matrix, tiles, places, (length, points, channels), adds)
         top, skip, length = _window(row * stride - padding, span, height)
-        _product(out, matrix, half, ((top * line, line), (skip, 1, span), (0, line)), (length, points, line), adds)
+        _product(out, matrix, half, (top * line, line, skip, 1, span, 0, line), (length, points, line), adds)
 
 
 @parallel_kernel
@@ -140,12 +142,13 @@ def _multiply_part(task: int, parts: int, a: NDArray, b: NDArray, transposed: bo
     (point, part), (_, rows, out_row), (_, depth, b_row) = divmod(task, parts), out.shape, b.shape
     a_row, a_column = (1, a.shape[2]) if transposed else (a.shape[2], 1)
     first, end, columns = rows * part // parts, rows * (part + 1) // parts, out_row - BLOCK
+    out, a, b = out[point].ravel(), a[point].ravel(), b[point].ravel()
     for top in range(0, depth, _PANEL):
-        on_a = first * a_row + top * a_column, a_row, a_column
+        a_at = first * a_row + top * a_column
         for left in range(0, columns, BLOCK):
-            places = (first * out_row + left, out_row), on_a, (top * b_row + left, b_row)
+            places = first * out_row + left, out_row, a_at, a_row, a_column, top * b_row + left, b_row
             sizes = end - first, min(_PANEL, depth - top), BLOCK
-            _product(out[point], a[point], b[point], places, sizes, adds or top > 0)
+            _product(out, a, b, places, sizes, adds or top > 0)
 
 
 @parallel_kernel
@@ -157,29 +160,29 @@ def multiply(a: NDArray, b: NDArray, transposed: bool, adds: bool, parts: int, o
 
 @parallel_kernel
 def swap_channels(weight: NDArray, out: NDArray) -> None:
-    """(outputs, taps, inputs) -> (inputs, taps, outputs), a square at a time."""
+    """(outputs, 3, 3, inputs) -> (inputs, 3, 3, outputs), a square at a time."""
     for block in prange(len(out) // BLOCK):
-        for tap in range(out.shape[1]):
+        for tap in range(9):
             for top in range(0, len(weight), BLOCK):
                 for i in range(block * BLOCK, (block + 1) * BLOCK):
                     for o in range(top, top + BLOCK):
-                        out[i, tap, o] = weight[o, tap, i]
+                        out[i, tap // 3, tap % 3, o] = weight[o, tap // 3, tap % 3, i]
 
 
 @kernel
 def _stem_row(row: int, padded: NDArray, weight: NDArray, offset: NDArray, out: NDArray, backward: bool) -> None:
     """Seven rows of a picture, transposed, hold every 7×7 patch as 49 numbers in a run, 14 after the last one's."""
-    strip, (width, channels) = np.empty((padded.shape[2], 7), np.float32), offset.shape
+    strip, weight, (width, channels) = np.empty(7 * padded.shape[2], np.float32), weight.ravel(), offset.shape
     for picture in range(len(padded)):
-        own = out[picture, row]
+        own = out[picture, row].ravel()
         for y in range(7):
-            for x in range(len(strip)):
-                strip[x, y] = padded[picture, 2 * row + y, x]
+            for x in range(padded.shape[2]):
+                strip[7 * x + y] = padded[picture, 2 * row + y, x]
         if backward:
-            _product(weight, strip, own, ((0, channels), (0, 1, 14), (0, channels)), (49, width, channels), True)
+            _product(weight, strip, own, (0, channels, 0, 1, 14, 0, channels), (49, width, channels), True)
         else:
-            _product(own, strip, weight, ((0, channels), (0, 14, 1), (0, channels)), (width, 49, channels), False)
-        sums, more = (offset, own) if backward else (own, offset)
+            _product(own, strip, weight, (0, channels, 0, 14, 1, 0, channels), (width, 49, channels), False)
+        sums, more = (offset.ravel(), own) if backward else (own, offset.ravel())
         for at in range(0, own.size, LANES):
             store(sums, at, load(sums, at) + load(more, at))
 
