@@ -12,6 +12,7 @@ from hashlib import sha256
 
 import fsspec
 import pytest
+from runs import SMALL
 from scenes import missing, tars
 
 import mv3d
@@ -93,6 +94,8 @@ def test_rendering_to_and_training_from_s3_survive_dropped_connections(relay, pr
     s3 = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
     s3.mkdir("bucket")
     s3.put(f"{prepared}/meshes/", "bucket/meshes/", recursive=True)
+    for marker in ("meshes/gear/old.stl/", "data/", "run/"):  # as a store's web page makes folders
+        s3.call_s3("put_object", Bucket="bucket", Key=marker)
 
     relay.cuts = [(b"GET", b"gear_1.off"), (b"PUT", b"train-000001.tar")]
     settings = mv3d.RenderSettings(
@@ -106,8 +109,8 @@ def test_rendering_to_and_training_from_s3_survive_dropped_connections(relay, pr
 
     relay.cuts = [(b"GET", b"train-000000.tar")]
     for data, out in (("s3://bucket/data", "s3://bucket/run"), (prepared / "data", tmp_path / "run")):
-        small = {"preset": "quick", "backbone": "test_resnet", "pretrained": False, "epochs": 1, "device": "cpu"}
-        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=out, **small))
+        forked = {"workers": 1, "batch_size": 4}
+        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=out, **SMALL | forked))
     assert not relay.cuts
     same_weights = s3.cat_file("bucket/run/weights.safetensors") == (tmp_path / "run/weights.safetensors").read_bytes()
     assert same_weights

@@ -111,3 +111,17 @@ def test_one_of_a_copys_poses_is_the_originals_even_where_axes_are_equal(mesh, s
     original = next(aligned_surfaces(checked_mesh(mesh.vertices, mesh.faces))).triangles.reshape(-1, 3)
     poses = aligned_surfaces(checked_mesh(*tumbled(mesh, seed)))
     assert min(KDTree(pose.triangles.reshape(-1, 3)).query(original)[0].max() for pose in poses) < 0.05
+
+
+def test_an_index_notices_a_change_in_a_meshs_buffer(run, tmp_path):
+    (parts := tmp_path / "parts").mkdir()
+    for name, data in trimesh.creation.box().export(file_type="gltf", merge_buffers=True).items():
+        (parts / name).write_bytes(data)
+    assert index(run, parts, tmp_path / "index") == (1, 1, 0, 0)
+    assert index(run, parts, tmp_path / "index") == (1, 0, 1, 0)
+    longer = trimesh.creation.box([3, 3, 3]).export(file_type="gltf", merge_buffers=True)
+    (buffer,) = parts.glob("*.bin")
+    buffer.write_bytes(longer[buffer.name])
+    assert index(run, parts, tmp_path / "index") == (1, 1, 0, 0)
+    (match,) = mv3d.open_index(tmp_path / "index", "cpu").search(trimesh.creation.box()).results
+    assert match.extents == [3, 3, 3]

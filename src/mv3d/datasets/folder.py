@@ -1,13 +1,13 @@
 """A folder on disk or behind an fsspec URL, with writes that are whole or absent."""
 
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -36,6 +36,11 @@ class Folder:
     @staticmethod
     def at(location: str | Path) -> "Folder":
         text = os.fspath(location).removeprefix("file://")
+        if re.search(r"://[^/@]*:[^/]*@", text):
+            raise UsageError(
+                "A URL holds a password, which would be saved in datasets, runs and reports. Give it in fsspec's "
+                "configuration instead, such as FSSPEC_FTP_PASSWORD."
+            )
         return Folder(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
 
     @staticmethod
@@ -52,9 +57,6 @@ class Folder:
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.location}/{name}")
 
-    def __getstate__(self) -> dict[str, str]:
-        return {"location": self.location}
-
     @property
     def name(self) -> str:
         return Path(self.location).name
@@ -63,23 +65,13 @@ class Folder:
     def is_local(self) -> bool:
         return "://" not in self.location
 
-    @cached_property
-    def _remote(self) -> tuple["AbstractFileSystem", str]:
-        from fsspec import url_to_fs
-
-        try:
-            return url_to_fs(self.location, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise UsageError(f"{self} cannot be opened: {error}") from error
-
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         if self.is_local:
             with Path(self.location, name).open("rb") as file:
                 file.seek(start)
                 return file.read(length)
         with self._connected() as (system, root):
-            span = {} if length is None else {"start": start, "end": start + length}
-            return system.cat_file(f"{root}/{name}", **span)
+            return system.cat_file(f"{root}/{name}", start=start or None, end=length and start + length)
 
     def read_if_present(self, name: str) -> bytes | None:
         try:
@@ -124,7 +116,11 @@ class Folder:
             Path(draft.name).replace(Path(self.location, name))
             return
         with self._connected() as (system, root):
-            system.put_file(draft.name, f"{root}/{name}")
+            if system.async_impl:  # object stores show an upload only when it is whole; file servers, as it grows
+                system.put_file(draft.name, f"{root}/{name}")
+            else:
+                system.put_file(draft.name, beside := f"{root}/{Path(draft.name).name}")
+                system.mv(beside, f"{root}/{name}")
 
     def remove(self, name: str) -> None:
         if self.is_local:
@@ -149,7 +145,8 @@ class Folder:
             if self.is_local:
                 return sorted(path.name for path in Path(self.location).iterdir())
             with self._connected() as (system, root):
-                return sorted(path.rstrip("/").rpartition("/")[2] for path in system.ls(root, detail=False))
+                paths = {path.strip("/") for path in system.ls(root, detail=False)}
+                return sorted(path.rpartition("/")[2] for path in paths - {root.strip("/")})  # less its own marker
         except FileNotFoundError:
             return []
 
@@ -165,9 +162,16 @@ class Folder:
     @contextmanager
     def _connected(self) -> Iterator[tuple["AbstractFileSystem", str]]:
         """Each store's library retries dropped connections, and has its own errors for when it gives up."""
-        remote = self._remote
+        from fsspec import get_filesystem_class, url_to_fs
+
         try:
-            yield remote
+            get_filesystem_class(self.location.partition("://")[0].rpartition("::")[2])
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"{self} cannot be opened: {error}") from error
+        try:
+            system, root = url_to_fs(self.location)  # fsspec keeps a connection for each process: none survives a fork
+            system.invalidate_cache()
+            yield system, root
         except FileNotFoundError:
             raise
         except Exception as error:
@@ -177,7 +181,8 @@ class Folder:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    """The empty name ends an object store's marker for a folder."""
+    return name.startswith(".") or name in ("__MACOSX", "")
 
 
 def _walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[tuple[str, Stamp]]:

@@ -52,6 +52,7 @@ class Model(NamedTuple):
     """The kinds of column that it reads."""
     build: Callable[[Parts], Network]
     variants: tuple[str, ...] = ()
+    has_fixed_cameras: bool = False
 
 
 def _view_gcn(parts: Parts) -> Network:
@@ -67,7 +68,7 @@ def _pvrnet(parts: Parts) -> Network:
 
 
 MODELS = {
-    "view-gcn": Model(("views",), _view_gcn, tuple(vars(ViewGCNVariant()))),
+    "view-gcn": Model(("views",), _view_gcn, tuple(vars(ViewGCNVariant())), has_fixed_cameras=True),
     "pvrnet": Model(("views", "points"), _pvrnet, tuple(vars(PVRNetVariant()))),
     "mvcnn": Model(("views",), lambda parts: MVCNN(parts.views, parts.classes)),
     "mean-pool": Model(("views",), lambda parts: MeanPool(parts.views, parts.classes)),
@@ -87,8 +88,13 @@ def find_model(name: str, variant: Sequence[str] = ()) -> Model:
     return MODELS[name]
 
 
-def register_model(name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = ("views",)) -> None:
-    """Let `train`, `evaluate`, `sweep` and `load` use a model of your own, which reads views, points or both."""
+def register_model(
+    name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = ("views",), has_fixed_cameras: bool = False
+) -> None:
+    """Let `train`, `evaluate`, `sweep` and `load` use a model of your own, which reads views, points or both.
+
+    One that `has_fixed_cameras` is never scored on another rig.
+    """
     if name in _OWN or not inputs or not set(inputs) <= {"views", "points"}:
         raise UsageError(f"A new model needs a name other than {', '.join(sorted(_OWN))}, and views or points to read.")
-    MODELS[name] = Model(tuple(kind for kind in ("views", "points") if kind in inputs), build)
+    MODELS[name] = Model(tuple(kind for kind in ("views", "points") if kind in inputs), build, (), has_fixed_cameras)

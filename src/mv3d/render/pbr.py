@@ -13,7 +13,7 @@ from mv3d.render.egl_colour import painted_corners
 from mv3d.render.egl_devices import Context
 from mv3d.render.look import LIGHT_IN_CAMERA, depth_range, straight_alpha
 
-INSTALL = "pip install --no-deps pyrender && pip install freetype-py imageio networkx pyglet scipy six trimesh"
+INSTALL = "pip install --no-deps pyrender && pip install freetype-py imageio networkx pyglet six trimesh"
 _LIGHTS = ((LIGHT_IN_CAMERA, 3.2), ((0.8, 0.2, -0.5), 0.2))
 _GAMMA = 2.2
 _OPENGL_AXES = np.diag([1.0, -1, -1, 1])

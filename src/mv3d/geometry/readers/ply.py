@@ -36,34 +36,36 @@ class _Element:
     properties: dict[str, _Property] = field(default_factory=dict)
 
 
-def _split(data: bytes) -> tuple[str, bool, list[_Element], NDArray]:
-    """The header, whether the body is text, its elements, and the body."""
+def _split(data: bytes) -> tuple[str, bool, list[_Element], int]:
+    """The header, whether the body is text, its elements, and where it starts."""
     if not re.match(rb"(?i)(\xef\xbb\xbf)?\s*ply\s", data):
         raise MeshError("it does not start with 'ply'. Export it again.")
     end = re.search(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\r|\n)", data)
     if end is None:
         raise MeshError("the file ends before 'end_header'. Copy it again.")
     header = data[: end.start()].decode(errors="replace")
-    is_text, elements = _parse_header(header)
-    # Text is read as if every value were stored as one float64, so that one walk serves both encodings.
-    body = read_numbers(terminated(data[end.end() :])[1], 0) if is_text else np.frombuffer(data, np.uint8)[end.end() :]
-    return header, is_text, elements, body
+    return header, *_parse_header(header), end.end()
+
+
+def _body(data: bytes, is_text: bool, start: int) -> NDArray:
+    """Text is read as if every value were stored as one float64, so that one walk serves both encodings."""
+    return read_numbers(terminated(data[start:])[1], 0) if is_text else np.frombuffer(data, np.uint8)[start:]
 
 
 def read_faceless(data: bytes) -> NDArray[np.float64] | None:
     """The vertices of a file that has no faces; otherwise None."""
-    _, _, elements, body = _split(data)
+    _, is_text, elements, start = _split(data)
     if elements[0].name != "vertex" or any(
         element.name in ("face", "tristrips") and element.rows for element in elements
     ):
         return None
-    return _read_vertices(body, elements[0])[0]
+    return _read_vertices(_body(data, is_text, start), elements[0])[0]
 
 
 def read(data: bytes, reading: Reading) -> Mesh:
-    header, is_text, elements, body = _split(data)
+    header, is_text, elements, start = _split(data)
     vertices, sizes, indices = np.empty((0, 3)), np.empty(0, np.int64), np.empty(0, np.int64)
-    bodies = {}
+    body, bodies = _body(data, is_text, start), {}
     for element in elements:
         bodies[element.name] = body, element
         if element.name == "vertex":

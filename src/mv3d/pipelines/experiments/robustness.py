@@ -13,6 +13,7 @@ from mv3d.datasets.receipts import Failure
 from mv3d.errors import Mv3dError
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.classification import class_accuracy, wilson_interval
+from mv3d.models import find_model
 from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.prepare.making import Task
 from mv3d.pipelines.prepare.recipes import camera_recipe
@@ -60,7 +61,7 @@ def robustness(settings: RobustnessSettings) -> RobustnessResult:
         own = {}
         for kind, recipe in condition.recipes.items():
             count = condition.point_count if kind == "points" else None
-            if (name := digest([recipe, count])) not in features:
+            if (name := digest([recipe | {"rig": None}, count])) not in features:
                 features[name] = _features(engine, kind, recipe, count, tasks)
             own[kind] = features[name]
         parts = ({kind: x[start : start + 32] for kind, x in own.items()} for start in range(0, len(labels), 32))
@@ -89,7 +90,7 @@ def _features(engine: Engine, kind: str, recipe: Recipe, point_count: int | None
 def _conditions(run: Run) -> list[Condition]:
     trained = Condition("as trained", run.recipes, run.architecture.point_count)
     conditions = [trained]
-    if (views := run.recipes.get("views")) and run.model != "view-gcn":  # whose graph is built on its cameras
+    if (views := run.recipes.get("views")) and not find_model(run.model).has_fixed_cameras:
         positions = view_positions(views)
         heights = np.degrees(np.arcsin(positions[:, 2] / np.linalg.norm(positions, axis=1))).round(4)
         elevation = heights[0] if view_count(views) > 1 and len(set(heights)) == 1 else 30

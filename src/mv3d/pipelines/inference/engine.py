@@ -13,7 +13,7 @@ from torch import nn
 
 from mv3d.datasets.columns import is_imported
 from mv3d.datasets.folder import Folder
-from mv3d.datasets.receipts import Failure
+from mv3d.datasets.receipts import Failure, SideFiles
 from mv3d.datasets.shards import Packed, unpack
 from mv3d.errors import UsageError
 from mv3d.geometry.mesh import Mesh
@@ -39,6 +39,7 @@ class Extracted(NamedTuple):
     """Of a batch of one."""
     extents: list[float]
     source_sha256: str
+    side_files: SideFiles
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ class Engine:
                 for task, outcome in batch:
                     if isinstance(outcome, Packed):
                         own = {kind: values[row : row + 1] for kind, values in features.items()}
-                        yield task, Extracted(own, json.loads(made[row]["json"])["extents"], outcome.source_sha256)
+                        extents = json.loads(made[row]["json"])["extents"]
+                        yield task, Extracted(own, extents, outcome.source_sha256, outcome.side_files)
                         row += 1
                     else:
                         yield task, outcome

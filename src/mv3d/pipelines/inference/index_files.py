@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 
 from mv3d.datasets.catalog import FORMAT_VERSION, dump_json, read_versioned
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.receipts import SideFiles
 from mv3d.errors import Mv3dError
 from mv3d.settings import Axis
 
@@ -37,6 +38,8 @@ class Member(NamedTuple):
     file_time: int
     source_sha256: str
     extents: list[float]
+    side_files: SideFiles | None = None
+    """None in the parts that 0.2.0 wrote."""
 
 
 class Part(NamedTuple):

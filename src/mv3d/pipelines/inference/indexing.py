@@ -11,7 +11,7 @@ import numpy as np
 from mv3d.datasets.catalog import Catalog
 from mv3d.datasets.collections import Collection, mesh_collection
 from mv3d.datasets.folder import TEMPORARY, Folder
-from mv3d.datasets.receipts import Failure
+from mv3d.datasets.receipts import Failure, are_unchanged
 from mv3d.errors import UsageError
 from mv3d.models import MODELS, Architecture, Parts
 from mv3d.pipelines.inference.engine import Engine
@@ -67,11 +67,12 @@ def index(settings: IndexSettings) -> IndexResult:
         tasks = []
         for source, stamp in collection.shapes.items():
             old = known[earlier[source]][0] if source in earlier else None
-            if not old or (old.folder, old.file_size, old.file_time) != (str(collection.folder), *stamp):
-                tasks.append(file_task(collection.folder, source, stamp, old.source_sha256 if old else None))
-        written, moved, failures = _embed(
-            out, about, engine, tasks, {s: known[n] for s, n in earlier.items()}, settings
-        )
+            if not old or not are_unchanged(old.side_files or {}, collection.files):
+                tasks.append(file_task(collection.folder, source, stamp))
+            elif (old.folder, old.file_size, old.file_time) != (str(collection.folder), *stamp):
+                tasks.append(file_task(collection.folder, source, stamp, old.source_sha256))
+        before = {source: known[name] for source, name in earlier.items()}
+        written, moved, failures = _embed(out, about, engine, tasks, before, settings)
         here = str(collection.folder)
         gone = {name for name in known if name[0] == here and name[1] not in collection.shapes}
         if gone and not settings.prune:
@@ -142,8 +143,8 @@ def _embed(
     earlier: dict[str, tuple[Member, Place]],
     settings: IndexSettings,
 ) -> tuple[int, list[str], list[Refusal]]:
-    """Returns the number embedded, the sources whose content was known already, and the refusals."""
-    members, rows, unchanged, failures, since = [], [], [], [], time.monotonic()
+    """Returns the number embedded, the sources whose geometry was known already, and the refusals."""
+    members, rows, unchanged, failures, written, since = [], [], [], [], 0, time.monotonic()
     old_part = lru_cache(2)(lambda name: read_part(out, name))
     for done, (task, outcome) in enumerate(engine.features(tasks, settings), 1):
         source, stamp = task.shape.source, task.shape.stamp
@@ -151,27 +152,31 @@ def _embed(
             failures.append(Refusal(source, outcome.cause))
         elif outcome is None:
             old, (name, row) = earlier[source]
-            members.append(Member(str(task.collection), source, *stamp, old.source_sha256, old.extents))
+            members.append(old._replace(folder=str(task.collection), file_size=stamp.size, file_time=stamp.time))
             rows.append(old_part(name).embeddings[row].copy())
-            unchanged.append(source)
         else:
-            members.append(Member(str(task.collection), source, *stamp, outcome.source_sha256, outcome.extents))
+            made_of = outcome.source_sha256, outcome.extents, outcome.side_files
+            members.append(Member(str(task.collection), source, *stamp, *made_of))
             rows.append(engine.outputs(outcome.features)[about.output][0])
+            written += 1
+        if source in earlier and not isinstance(outcome, Failure):
+            unchanged += [source] * (members[-1].source_sha256 == earlier[source][0].source_sha256)
         if members and (done == len(tasks) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS):
             write_part(out, Part(members, np.array(rows)))
             members, rows, since = [], [], time.monotonic()
-    return len(tasks) - len(unchanged) - len(failures), unchanged, failures
+    return written, unchanged, failures
 
 
 def _compact(out: Folder, dropped: set[tuple[str, str]]) -> int:
     """Remove these shapes, and rows that a later part replaces. Returns the number that is left."""
-    kept = {place for name, (_, place) in _members(out).items() if name not in dropped}
-    for name in part_names(out):
+    seen = set(dropped)
+    for name in reversed(part_names(out)):
         members, embeddings = read_part(out, name)
-        rows = [row for row in range(len(members)) if (name, row) in kept]
+        rows = [row for row, member in enumerate(members) if member[:2] not in seen]
+        seen.update(member[:2] for member in members)
         if len(rows) < len(members):
             write_part(out, Part([members[row] for row in rows], embeddings[rows]), name)
     for name in out.children():
         if name.endswith(TEMPORARY):
             out.remove(name)
-    return len(kept)
+    return len(seen) - len(dropped)

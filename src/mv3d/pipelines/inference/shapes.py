@@ -48,19 +48,12 @@ def read_shape(shape: ShapeLike, painted: bool = False) -> Mesh | NDArray[np.flo
 
 
 def _read_file(folder: Folder, name: str, painted: bool) -> Mesh | NDArray[np.float64]:
-    from mv3d.geometry.readers.clouds import read_cloud
-
     try:
         if (stamp := folder.stamp(name)) is None:
             raise MeshError("there is no such file. Check its name.")
         check_file_size(stamp.size)
         sources = Sources(folder, name)
-        points = read_cloud(data := sources.read(name), name)
-        return (
-            read_mesh(data, name, Reading(painted, sources.geometry_file, sources.look_file))
-            if points is None
-            else points
-        )
+        return sources.shape(sources.read(name), name, painted, clouds=True)
     except MeshError as error:
         raise MeshError(f"{folder / name}: {error}") from error
 

@@ -1,6 +1,7 @@
 """Building shards on a Ray cluster: one task a shard, tried again wherever a node is lost."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,24 +17,22 @@ RETRIES = 5
 
 log = logging.getLogger(__name__)
 
-_pool: Pool | None = None
-"""Ray reuses its worker processes, and each keeps its pool from shard to shard."""
+_idle: dict[str | None, Pool] = {}
+"""Ray reuses its worker processes, and each keeps its pool from shard to shard, while it is given the same GPU."""
 
 
 def _build(job: Job, column: Column, plan: ShardPlan) -> Tally:
     """Meshes are read one process further down, so that one that crashes costs itself and not its shard."""
-    global _pool
-    pool, _pool = _pool, None
-    if pool and pool.job != job:
-        pool.close()
-    if not pool or pool.job != job:
-        pool = Pool(job, 1)
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if _idle and (gpus not in _idle or _idle[gpus].job != job):
+        _idle.popitem()[1].close()
+    pool = _idle.pop(gpus, None) or Pool(job, 1)
     try:
         (tally,) = build_shards(pool, column, [plan], lambda _: None)
     except BaseException:
         pool.close()
         raise
-    _pool = pool
+    _idle[gpus] = pool
     return tally
 
 

@@ -17,8 +17,7 @@ from mv3d.datasets.shards import Packed, pack
 from mv3d.errors import MachineError, MeshError, Mv3dError
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.paint import paint_of
-from mv3d.geometry.readers import check_file_size, read_mesh
-from mv3d.geometry.readers.reading import Reading
+from mv3d.geometry.readers import check_file_size
 from mv3d.pipelines.prepare.recipes import Maker, cloud_members, is_painted, open_maker
 from mv3d.pipelines.prepare.sources import Sources
 from mv3d.render import choose_backend
@@ -165,13 +164,10 @@ class Preparer:
         sources.checksum.update(data)
         if sources.checksum.hexdigest() == task.known_sha256:
             return None
-        if self.job.cloud_size:
-            from mv3d.geometry.readers.clouds import read_cloud
-
-            if (points := read_cloud(data, task.shape.source)) is not None:
-                members, extents = self.from_cloud(points)
-                return members, {"extents": extents.tolist()}
-        reading = Reading(is_painted(self.job.recipe), sources.geometry_file, sources.look_file)
-        surface = self.surface(mesh := read_mesh(data, task.shape.source, reading))
+        read = sources.shape(data, task.shape.source, is_painted(self.job.recipe), clouds=bool(self.job.cloud_size))
+        if not isinstance(read, Mesh):
+            members, extents = self.from_cloud(read)
+            return members, {"extents": extents.tolist()}
+        surface = self.surface(read)
         about = {"extents": surface.extents.tolist(), "file_to_world": (surface.file_to_world + 0.0).tolist()}
-        return self.make(surface), about | {"tolerance": mesh.tolerance}
+        return self.make(surface), about | {"tolerance": read.tolerance}

@@ -4,10 +4,15 @@ import hashlib
 import posixpath
 import re
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.receipts import SideFiles
 from mv3d.errors import MeshError
-from mv3d.geometry.readers import check_file_size
+from mv3d.geometry.mesh import Mesh
+from mv3d.geometry.readers import check_file_size, read_mesh
+from mv3d.geometry.readers.reading import Reading
 
 
 class Sources:
@@ -25,6 +30,15 @@ class Sources:
             raise MeshError("the file is gone. Put it back, or give --prune.", may_pass=True) from error
         except PermissionError as error:
             raise MeshError(f"you may not read {name}. Change its permissions.", may_pass=True) from error
+
+    def shape(self, data: bytes, name: str, painted: bool, clouds: bool) -> Mesh | NDArray[np.float64]:
+        """The mesh in a file's bytes or, where `clouds` are taken too, its points."""
+        if clouds:
+            from mv3d.geometry.readers.clouds import read_cloud  # it loads numba
+
+            if (points := read_cloud(data, name)) is not None:
+                return points
+        return read_mesh(data, name, Reading(painted, self.geometry_file, self.look_file))
 
     def side_file(self, name: str) -> bytes | None:
         """By its path in the collection."""

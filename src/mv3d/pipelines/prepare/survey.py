@@ -9,7 +9,7 @@ from mv3d.datasets.catalog import Catalog, Shape
 from mv3d.datasets.collections import Collection, Views
 from mv3d.datasets.columns import Column
 from mv3d.datasets.folder import TEMPORARY
-from mv3d.datasets.receipts import Failure, Sample
+from mv3d.datasets.receipts import Failure, Sample, are_unchanged
 from mv3d.pipelines.prepare.making import Task
 
 
@@ -57,7 +57,7 @@ def survey(
             return True  # its files are out of reach, so this sample is all that there is of it
         if collection.pictures and set(pictures[shape.key].values()) != set(sample.side_files):
             return False
-        return all(collection.files.get(name) == (was and tuple(was[:2])) for name, was in sample.side_files.items())
+        return are_unchanged(sample.side_files, collection.files)
 
     tallies, plans, begun_with = [], [], None
     for name, receipt in column.receipts(shards):

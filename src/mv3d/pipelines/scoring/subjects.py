@@ -8,6 +8,7 @@ from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry, index_split
 from mv3d.datasets.labels import some
 from mv3d.errors import UsageError
+from mv3d.models import find_model
 from mv3d.pipelines.training.runs import Run
 from mv3d.settings import EvalSettings
 
@@ -46,8 +47,8 @@ def find_subjects(run: Run, settings: EvalSettings) -> Subjects:
 
 def _matching_column(dataset: Folder, run: Run, kind: str, settings: EvalSettings) -> Column:
     """The named column; else the run's own, or any other with its recipe."""
-    if settings.vary == "cameras" and run.model == "view-gcn":
-        raise UsageError("view-GCN's graph is built on its cameras. Train it on the other rig, and use mv3d compare.")
+    if settings.vary == "cameras" and find_model(run.model).has_fixed_cameras:
+        raise UsageError(f"{run.model} is built on its cameras. Train it on the other rig, and use mv3d compare.")
     name, wanted = getattr(settings, kind), _fixed_part(run.recipes[kind], settings.vary)
     columns = [find_column(dataset, kind, name)] if name else list_columns(dataset, kind)
     columns = sorted(columns or [find_column(dataset, kind, None)], key=lambda column: column.name != run.columns[kind])
