@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import trimesh
+from commands import PEAK_MEMORY
 from timing import MV3D, Work, best_of_three, run
 
 from mv3d.geometry.generated import box, generate, off_text
@@ -158,12 +159,6 @@ class Bench:
         return folder
 
 
-PEAK_MEMORY = """
-import os, sys
-status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)[1:]
-open(sys.argv[1], "w").write(str(usage.ru_maxrss // 1024))
-sys.exit(bool(status))
-"""
 TABLES = ["views", "points", "untuned", "workers", "waiting"]
 
 if __name__ == "__main__":

@@ -28,12 +28,12 @@ from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import index_split, read_packed
 from mv3d.datasets.shards import unpack
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.models import Architecture
 from mv3d.pipelines.training.devices import choose_hardware
 from mv3d.pipelines.training.feeds import FeatureFeed, InputFeed
 from mv3d.pipelines.training.stages import Stage
 from mv3d.pipelines.training.trainer import Trainer
 from mv3d.reports.wording import markdown
+from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream, epochs
 from mv3d.stream.transforms import model_inputs
 

@@ -5,10 +5,11 @@ from literal import assert_same
 
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.models import MODELS, Architecture, Parts
+from mv3d.models import MODELS, Parts
 from mv3d.models.backbones import Backbone
 from mv3d.models.gray_stem import GrayStem
 from mv3d.pipelines.training.trainer import training_loss
+from mv3d.settings.architecture import Architecture
 
 LABELS = torch.tensor([0, 1, 2, 0, 1, 2])
 

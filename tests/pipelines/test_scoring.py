@@ -1,5 +1,7 @@
 import csv
 import shutil
+import subprocess
+import sys
 from dataclasses import astuple
 from math import log2
 
@@ -133,3 +135,15 @@ def test_written_lists_score_as_eval_says(prepared, tmp_path, path):
     scores = evaluate(tmp_path / "run", shrec17=tmp_path / "results")
     official = mv3d.score_shrec17(mv3d.Shrec17Settings(results=tmp_path / "results", labels=labels))
     assert official.queries == 6 and astuple(official.macro) == pytest.approx(astuple(scores.shrec17["macro"]))
+
+
+def test_saved_predictions_are_scored_without_torch_until_the_weights_change(run, brief_run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    first = evaluate(run)
+    program = (
+        "import mv3d, sys; run = sys.argv[1]; mv3d.compare(mv3d.CompareSettings(first=run, second=run));"
+        "print(mv3d.evaluate(mv3d.EvalSettings(run=run)).map, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, run], text=True).split() == [str(first.map), "False"]
+    shutil.copy(brief_run("mvcnn") / "weights.safetensors", run)
+    assert evaluate(run).map == evaluate(brief_run("mvcnn")).map != first.map

@@ -1,9 +1,8 @@
 """Networks: tensors in, tensors out, no files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -15,20 +14,7 @@ from mv3d.models.mvcnn import MVCNN, MeanPool
 from mv3d.models.pvrnet import LateFusion, PVRNet
 from mv3d.models.view_gcn import ViewGCN
 from mv3d.settings import PVRNetVariant, ViewGCNVariant, flag
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """With a model's name, all that is needed to build it again. What a model does not read is None."""
-
-    classes: int
-    backbone: str | None = None
-    image_size: int | None = None
-    cameras: list[list[float]] | None = None
-    """(V, 3) positions."""
-    point_count: int | None = None
-    variant: dict[str, Any] = field(default_factory=dict)
-    """The settings in which the model departs from its paper's."""
+from mv3d.settings.architecture import Architecture
 
 
 class Parts:

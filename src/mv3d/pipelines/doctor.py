@@ -56,10 +56,11 @@ def doctor(settings: DoctorSettings) -> DoctorResult:
         "CUDA": _cuda,
     }
     findings, rows = [Finding("system", True, system)], []
-    for name, check in checks.items():
-        process = loky.ProcessPoolExecutor(1)
+    processes = [loky.ProcessPoolExecutor(1) for _ in checks]
+    running = [process.submit(check) for process, check in zip(processes, checks.values(), strict=True)]
+    for name, process, outcome in zip(checks, processes, running, strict=True):
         try:
-            detail, pictures = process.submit(check).result(_SECONDS_FOR_A_CHECK)
+            detail, pictures = outcome.result(_SECONDS_FOR_A_CHECK)
         except (loky.BrokenProcessPool, TimeoutError):
             findings.append(Finding(name, False, "It crashed or hung. Reinstall its driver or library."))
         except Exception as error:

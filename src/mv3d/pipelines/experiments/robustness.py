@@ -56,20 +56,35 @@ def robustness(settings: RobustnessSettings) -> RobustnessResult:
     shapes = {shape.key: shape for shape in subjects.catalog.shapes}
     tasks = [Task(shapes[entry.key], None, None, {}, Folder.at(settings.mesh_dir)) for entry in subjects.entries]
     labels, features, rows = np.array([entry.label for entry in subjects.entries]), {}, []
-    for condition in _conditions(engine.run):
+    for condition in (conditions := _conditions(engine.run)):
         log.info("%s", condition.name)
         own = {}
         for kind, recipe in condition.recipes.items():
             count = condition.point_count if kind == "points" else None
-            if (name := digest([recipe | {"rig": None}, count])) not in features:
-                features[name] = _features(engine, kind, recipe, count, tasks)
-            own[kind] = features[name]
+            shared, views = _with_all_cameras(recipe, conditions) if kind == "views" else (recipe, slice(None))
+            if (name := digest([shared, count])) not in features:
+                features[name] = _features(engine, kind, shared, count, tasks)
+            own[kind] = features[name][:, views]
         parts = ({kind: x[start : start + 32] for kind, x in own.items()} for start in range(0, len(labels), 32))
         guesses = np.concatenate([engine.outputs(part)["logits"] for part in parts]).argmax(axis=1)
         right = int((guesses == labels).sum())
         interval = wilson_interval(right, len(labels))
         rows.append(ConditionScores(condition.name, right / len(labels), interval, class_accuracy(guesses, labels)))
     return RobustnessResult(engine.run.model, len(labels), rows)
+
+
+def _with_all_cameras(recipe: Recipe, conditions: list[Condition]) -> tuple[Recipe, list[int]]:
+    """Rings share cameras. One recipe with each camera of this pose once, and where this recipe's are among them."""
+
+    def cameras(views: Recipe) -> list[tuple[list, list]]:
+        return list(zip(views["cameras"]["world_to_camera"], views["cameras"]["intrinsics"], strict=True))
+
+    alike = (own.recipes["views"] for own in conditions)
+    listed = [c for views in alike if views["normalisation"] == recipe["normalisation"] for c in cameras(views)]
+    distinct = [camera for number, camera in enumerate(listed) if camera not in listed[:number]]
+    poses, intrinsics = map(list, zip(*distinct, strict=True))
+    shared = recipe | {"cameras": {"world_to_camera": poses, "intrinsics": intrinsics}}
+    return shared, [distinct.index(camera) for camera in cameras(recipe)]
 
 
 def _features(engine: Engine, kind: str, recipe: Recipe, point_count: int | None, tasks: list[Task]) -> torch.Tensor:

@@ -27,7 +27,8 @@ from mv3d.pipelines.prepare.recipes import backend_for, is_painted
 from mv3d.pipelines.training.devices import Hardware, choose_hardware
 from mv3d.pipelines.training.feeds import weights_digest
 from mv3d.pipelines.training.outputs import Outputs, outputs_of
-from mv3d.pipelines.training.runs import Run, load_run
+from mv3d.pipelines.training.runs import Run
+from mv3d.pipelines.training.weights import load_run
 from mv3d.reports.progress import progress
 from mv3d.settings import Axis, WorkerSettings
 from mv3d.stream.decoding import Encoded, decode

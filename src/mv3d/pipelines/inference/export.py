@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.models.base import Network
-from mv3d.pipelines.training.runs import load_run
+from mv3d.pipelines.training.weights import load_run
 from mv3d.settings import ExportSettings
 
 

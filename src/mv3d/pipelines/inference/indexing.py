@@ -13,7 +13,7 @@ from mv3d.datasets.collections import Collection, mesh_collection
 from mv3d.datasets.folder import TEMPORARY, Folder
 from mv3d.datasets.receipts import Failure, are_unchanged
 from mv3d.errors import UsageError
-from mv3d.models import MODELS, Architecture, Parts
+from mv3d.models import MODELS, Parts
 from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.inference.index_files import (
     MODEL,
@@ -30,8 +30,10 @@ from mv3d.pipelines.prepare.commands import Refusal
 from mv3d.pipelines.prepare.making import Task, file_task
 from mv3d.pipelines.prepare.recipes import view_recipe
 from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.runs import Run, save_run
+from mv3d.pipelines.training.runs import Run
+from mv3d.pipelines.training.weights import save_run
 from mv3d.settings import IndexSettings, RenderSettings
+from mv3d.settings.architecture import Architecture
 
 BACKBONE, IMAGE_SIZE = "vit_small_patch14_dinov2.lvd142m", 112
 _PART_SHAPES, _PART_SECONDS = 4096, 60

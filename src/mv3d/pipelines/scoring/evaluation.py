@@ -1,4 +1,4 @@
-"""eval and compare. Saved predictions are scored without loading torch."""
+"""eval and compare. Predictions that were saved, by a run or by anyone, are scored without loading torch."""
 
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ from mv3d.metrics.paired import Difference, mcnemar_p, paired_difference
 from mv3d.metrics.retrieval import distance_retrieval
 from mv3d.pipelines.scoring.predictions import Predictions, read_predictions
 from mv3d.pipelines.scoring.ranked_lists import write_ranked_lists
+from mv3d.pipelines.scoring.running import run_on_split
 from mv3d.pipelines.scoring.scores import Scores, refuse_other_files, save_tables, score
 from mv3d.settings import CompareSettings, EvalSettings
 
@@ -23,7 +24,6 @@ def _predictions(settings: EvalSettings) -> Predictions:
     if _is_file(settings):
         catalog = open_catalog(Folder.at(settings.data)) if settings.data else None
         return read_predictions(str(settings.run), catalog, settings.split)
-    from mv3d.pipelines.scoring.running import run_on_split
 
     return run_on_split(settings).predictions
 
@@ -39,8 +39,6 @@ def evaluate(settings: EvalSettings) -> Scores:
             scores = replace(scores, folder=str(Folder.at(settings.out)))
             save_tables(Folder.at(settings.out), scores)
     else:
-        from mv3d.pipelines.scoring.running import run_on_split
-
         scoring = run_on_split(settings)
         dataset, predictions, scores = scoring.subjects.dataset, scoring.predictions, scoring.finish()
     if settings.shrec17:

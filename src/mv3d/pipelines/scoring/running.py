@@ -2,28 +2,22 @@
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 
 from mv3d.datasets.catalog import digest
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
 from mv3d.errors import MachineError, UsageError
-from mv3d.models.base import Network
 from mv3d.pipelines.scoring.predictions import FILE, Predictions, predictions_of, read_predictions, save_predictions
 from mv3d.pipelines.scoring.report import REPORT, write_report
 from mv3d.pipelines.scoring.scores import Scores, save_tables, score
 from mv3d.pipelines.scoring.subjects import Subjects, find_subjects
-from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.feeds import FeatureFeed, InputFeed, weights_digest
-from mv3d.pipelines.training.outputs import run_over
-from mv3d.pipelines.training.runs import Run, load_run
+from mv3d.pipelines.training.runs import WEIGHTS, Run, read_run
 from mv3d.settings import EvalSettings
-from mv3d.stream.loader import Stream
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +46,7 @@ class Scoring:
 def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     """`shared` keeps the extractors' features for other runs that have the same ones."""
     folder = Folder.at(settings.run)
-    run, network = load_run(folder)
+    run = read_run(folder)
     subjects = find_subjects(run, settings)
     columns, point_count = subjects.columns, settings.point_count or run.architecture.point_count
     if settings.point_count and settings.point_count > (stored := run.recipes.get("points", {}).get("points", 0)):
@@ -63,25 +57,19 @@ def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     name = re.sub(r"[^\w.-]", "-", "-".join(["eval", *differences, settings.split]))
     out = Folder.at(settings.out) if settings.out else folder / name
     data = content_digest(subjects.entries, columns), [column.fingerprint for column in columns.values()]
-    made_of = digest([weights_digest(network), run.classes, data, point_count, settings.split, subjects.listed])
+    network = sha256(folder.read_if_present(WEIGHTS) or b"").hexdigest(), run.model, asdict(run.architecture)
+    made_of = digest([network, run.classes, data, point_count, settings.split, subjects.listed])
     with suppress(FileNotFoundError, UsageError):
         if (saved := read_predictions(str(out / FILE))).about.get("made_of") == made_of:
             return Scoring(settings, run, subjects, saved, out)
-    sized = replace(run, architecture=replace(run.architecture, point_count=point_count))
+    from mv3d.pipelines.scoring.forward import forward
+
     about = {"model": run.model, "split": settings.split, "listed": subjects.listed, "made_of": made_of}
-    outputs = _outputs(sized, network, subjects, settings.device, shared)
+    outputs = forward(folder, subjects, point_count, settings.device, shared)
     predictions = predictions_of(outputs, subjects.entries, subjects.catalog, run.classes, **about)
     with _if_writable(out, settings):
         save_predictions(out, predictions)
     return Scoring(settings, run, subjects, predictions, out)
-
-
-def _outputs(run: Run, network: Network, subjects: Subjects, device: str | None, shared: Path | None) -> dict:
-    hardware = choose_hardware(device, exact=True)
-    inputs = InputFeed(Stream(subjects.columns, subjects.entries, 16), run.architecture, hardware)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        features = FeatureFeed(network.to(hardware.device), inputs, shared or Path(scratch))
-        return run_over(network, chain.from_iterable(features.epochs()), True, hardware)
 
 
 @contextmanager

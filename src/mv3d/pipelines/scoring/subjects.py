@@ -8,7 +8,6 @@ from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry, index_split
 from mv3d.datasets.labels import some
 from mv3d.errors import UsageError
-from mv3d.models import find_model
 from mv3d.pipelines.training.runs import Run
 from mv3d.settings import EvalSettings
 
@@ -47,7 +46,7 @@ def find_subjects(run: Run, settings: EvalSettings) -> Subjects:
 
 def _matching_column(dataset: Folder, run: Run, kind: str, settings: EvalSettings) -> Column:
     """The named column; else the run's own, or any other with its recipe."""
-    if settings.vary == "cameras" and find_model(run.model).has_fixed_cameras:
+    if settings.vary == "cameras" and _has_fixed_cameras(run):
         raise UsageError(f"{run.model} is built on its cameras. Train it on the other rig, and use mv3d compare.")
     name, wanted = getattr(settings, kind), _fixed_part(run.recipes[kind], settings.vary)
     columns = [find_column(dataset, kind, name)] if name else list_columns(dataset, kind)
@@ -62,6 +61,12 @@ def _matching_column(dataset: Folder, run: Run, kind: str, settings: EvalSetting
         f"cannot read it. {''.join(f'If that is the experiment, give --vary {vary}. ' for vary in fits)}"
         f"Make a column with: {Column(dataset / run.columns[kind], run.recipes[kind]).command}"
     )
+
+
+def _has_fixed_cameras(run: Run) -> bool:
+    from mv3d.models import find_model  # it loads torch
+
+    return find_model(run.model).has_fixed_cameras
 
 
 def _fixed_part(recipe: Recipe, vary: str | None) -> Recipe:

@@ -14,10 +14,10 @@ from torch import nn
 from mv3d.datasets.catalog import digest
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
-from mv3d.models import Architecture
 from mv3d.models.base import Network, Tensors
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.reports.progress import progress
+from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Batch, Stream, epochs
 from mv3d.stream.plan import Seed, rank_share
 from mv3d.stream.transforms import model_inputs

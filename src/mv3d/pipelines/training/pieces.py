@@ -13,9 +13,10 @@ from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import index_split
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.models import Architecture, Parts, find_model
+from mv3d.models import Parts, find_model
 from mv3d.models.base import Network, Tensors
 from mv3d.settings import Location
+from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream, checked
 from mv3d.stream.transforms import model_inputs
 

@@ -14,15 +14,17 @@ from mv3d.datasets.columns import Column, find_column, is_imported, recipe_diffe
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
 from mv3d.errors import UsageError
-from mv3d.models import MODELS, Architecture, Parts, find_model
+from mv3d.models import MODELS, Parts, find_model
 from mv3d.models.base import Network
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.pipelines.training.loop import seed_torch
 from mv3d.pipelines.training.presets import PRESETS, Task
-from mv3d.pipelines.training.runs import Run, load_run, read_run
+from mv3d.pipelines.training.runs import Run, read_run
 from mv3d.pipelines.training.splits import Division, divide
 from mv3d.pipelines.training.stages import Stage
+from mv3d.pipelines.training.weights import load_run
 from mv3d.settings import PVRNetVariant, TrainSettings, ViewGCNVariant, flag
+from mv3d.settings.architecture import Architecture
 
 _FREE_ON_RESUMING = ("data", "out", "device", "workers", "accumulate", "compile")
 _LEAST_FOR_A_PROCESS = 8

@@ -1,19 +1,17 @@
-"""A finished run: its record and its weights."""
+"""A finished run: its record, and what else can be read without torch."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import safetensors.numpy
-import safetensors.torch
 from safetensors import SafetensorError
 
-from mv3d.datasets.catalog import FORMAT_VERSION, dump_json, read_versioned
+from mv3d.datasets.catalog import read_versioned
 from mv3d.datasets.columns import Recipe
 from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.metrics.calibration import Familiarity
-from mv3d.models import Architecture, Parts, find_model
-from mv3d.models.base import Network
+from mv3d.settings.architecture import Architecture
 
 RECORD, WEIGHTS, METRICS = "run.json", "weights.safetensors", "metrics.csv"
 FAMILIAR = "familiar.safetensors"
@@ -42,12 +40,6 @@ class Run:
     """Logits divided by this give probabilities that were calibrated on the validation shapes."""
 
 
-def save_run(folder: Folder, run: Run, network: Network) -> None:
-    state = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
-    folder.write(WEIGHTS, safetensors.torch.save(state))
-    folder.write(RECORD, dump_json({"format_version": FORMAT_VERSION} | asdict(run)))
-
-
 def is_finished(folder: Folder) -> bool:
     return folder.stamp(RECORD) is not None
 
@@ -61,19 +53,6 @@ def read_run(folder: Folder) -> Run:
         return replace(run, architecture=Architecture(**record["architecture"]))
     except TypeError as error:
         raise Mv3dError(f"{folder / RECORD} was edited or damaged. Copy it again.") from error
-
-
-def load_run(folder: Folder) -> tuple[Run, Network]:
-    """Needs neither the network nor the dataset."""
-    run = read_run(folder)
-    if ":" in (run.architecture.backbone or ""):  # a run from a stranger must not make timm fetch anything
-        raise Mv3dError(f"{folder / RECORD} names a backbone that is not in timm itself. Copy it again.")
-    network = find_model(run.model).build(Parts(run.architecture))
-    try:
-        network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
-    except (SafetensorError, RuntimeError, FileNotFoundError) as error:
-        raise Mv3dError(f"{folder / WEIGHTS} is missing, damaged or from another run. Copy it again.") from error
-    return run, network.eval()
 
 
 def save_familiarity(folder: Folder, familiarity: Familiarity) -> None:

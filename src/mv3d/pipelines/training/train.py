@@ -21,9 +21,10 @@ from mv3d.pipelines.training.devices import Hardware, choose_hardware
 from mv3d.pipelines.training.loop import EpochMetrics, kept_epoch
 from mv3d.pipelines.training.outputs import Outputs, run_over
 from mv3d.pipelines.training.planning import Plan, make_plan, refuse_another, variant_of
-from mv3d.pipelines.training.runs import save_familiarity, save_run
+from mv3d.pipelines.training.runs import save_familiarity
 from mv3d.pipelines.training.session import Session
 from mv3d.pipelines.training.team import join_team
+from mv3d.pipelines.training.weights import save_run
 from mv3d.pipelines.training.workspace import CHECKPOINT, FEATURES, claim, journal
 from mv3d.reports.progress import quiet
 from mv3d.settings import TrainSettings

@@ -1,0 +1,18 @@
+"""What a run records of its network."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """With a model's name, all that is needed to build it again. What a model does not read is None."""
+
+    classes: int
+    backbone: str | None = None
+    image_size: int | None = None
+    cameras: list[list[float]] | None = None
+    """(V, 3) positions."""
+    point_count: int | None = None
+    variant: dict[str, Any] = field(default_factory=dict)
+    """The settings in which the model departs from its paper's."""
