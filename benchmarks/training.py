@@ -1,6 +1,6 @@
 """Training speed beside `plain.py`, on one device, at equal batch and image size. Prints Markdown tables.
 
-python benchmarks/training.py [--data DATASET] [view-gcn dgcnn pvrnet loader frozen]
+python benchmarks/training.py [--data DATASET] [--papers-batch] [view-gcn dgcnn pvrnet loader frozen]
 
 `loader` and `frozen` need a dataset with the column views-dodecahedron-224.
 """
@@ -40,7 +40,8 @@ from mv3d.stream.transforms import model_inputs
 HARDWARE = choose_hardware()
 DEVICE, ON_GPU, CLASSES = HARDWARE.device, HARDWARE.device.type == "cuda", 40
 RIGS = {"view-gcn": "dodecahedron", "dgcnn": "circle", "pvrnet": "circle"}
-BATCHES = {"view-gcn": 20, "dgcnn": 32, "pvrnet": 20} if ON_GPU else {"view-gcn": 2, "dgcnn": 32, "pvrnet": 4}
+PAPERS_BATCHES = {"view-gcn": 20, "dgcnn": 32, "pvrnet": 20}
+LAPTOP_BATCHES = {"view-gcn": 2, "dgcnn": 32, "pvrnet": 4}
 torch.backends.cudnn.benchmark = True
 
 
@@ -79,13 +80,13 @@ def plain_step(name, tuned, frozen=False):
 def mv3d_trainer(name, frozen=False):
     model = mv3d.build_model(name, CLASSES, pretrained=False, config=RIGS[name])
     recipe = {"learning_rate": 1e-4, "optimizer": "sgd", "weight_decay": 1e-4, "extractor_rate": 0 if frozen else 1}
-    stage = Stage(name=name, model=name, epochs=1, batch_size=BATCHES[name], **recipe)
+    stage = Stage(name=name, model=name, epochs=1, batch_size=PAPERS_BATCHES[name], **recipe)
     return Trainer(model, stage, HARDWARE, compiled=["views"] * ON_GPU)
 
 
-def measure_step(name, contender):
+def measure_step(name, shapes, contender):
     """Shapes a second, and the peak memory in MB, from a batch that is on the device."""
-    shapes, views = BATCHES[name], 0 if name == "dgcnn" else len(rig_cameras(RIGS[name], 224))
+    views = 0 if name == "dgcnn" else len(rig_cameras(RIGS[name], 224))
     stored = {"points": torch.randn(shapes, 1024, 3, device=DEVICE)}
     pictures = torch.randint(256, (shapes, views, 1, 224, 224), dtype=torch.uint8, device=DEVICE)
     stored |= {"views": pictures} if views else {}
@@ -105,21 +106,21 @@ def measure_step(name, contender):
     return speed, (torch.cuda.max_memory_allocated() if ON_GPU else peak_memory() - before) / 1e6
 
 
-def step_row(name):
+def step_row(name, shapes):
     results = []
     for contender in ("plain", "tuned", "mv3d"):
         if ON_GPU:
-            results.append(measure_step(name, contender))
+            results.append(measure_step(name, shapes, contender))
         else:  # a process of its own, whose peak memory is then the step's
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                results.append(process.submit(measure_step, name, contender).result())
+                results.append(process.submit(measure_step, name, shapes, contender).result())
     speeds, memory = zip(*results, strict=True)
-    return row(f"{name} step, batch {BATCHES[name]}", *speeds, f"{memory[2]:,.0f} against {memory[0]:,.0f}")
+    return row(f"{name} step, batch {shapes}", *speeds, f"{memory[2]:,.0f} against {memory[0]:,.0f}")
 
 
 def row(work, plain_speed, tuned_speed, speed, memory=""):
-    speeds = (f"{own:,.1f}" if own else "" for own in (plain_speed, tuned_speed, speed))
-    return [work, *speeds, *(f"{speed / own:.1f}" if own else "" for own in (plain_speed, tuned_speed)), memory]
+    speeds = (f"{own:,.{1 + (own < 10)}f}" if own else "" for own in (plain_speed, tuned_speed, speed))
+    return [work, *speeds, *(f"{speed / own:.2f}" if own else "" for own in (plain_speed, tuned_speed)), memory]
 
 
 def open_views(data, count, scratch):
@@ -168,13 +169,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--data")
+    parser.add_argument("--papers-batch", action="store_true", help="as on a GPU; the plain models then need 16 GB")
     arguments = parser.parse_args()
+    batches = PAPERS_BATCHES if ON_GPU or arguments.papers_batch else LAPTOP_BATCHES
     heading = ["work", "plain, shapes/s", "tuned", "mv3d", "× plain", "× tuned", "memory, MB"]
     print(f"{HARDWARE}; torch {torch.__version__}\n\n{markdown([heading])}", end="")
     with tempfile.TemporaryDirectory() as scratch:
         others = {"loader": loader_row, "frozen": frozen_row} if arguments.data else {}
         for name in arguments.rows or [*RIGS, *others]:
-            cells = others[name](arguments.data, Path(scratch)) if name in others else step_row(name)
+            cells = others[name](arguments.data, Path(scratch)) if name in others else step_row(name, batches[name])
             print(markdown([cells]).splitlines()[0], flush=True)
 
 

@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -128,6 +130,23 @@ def test_results_do_not_depend_on_threads_or_on_what_memory_held(backbone):
         assert all(map(torch.equal, results(2), kept)) and all(map(torch.equal, first, kept))
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_callers_hooks_and_layers_are_not_passed_over(backbone):
+    net, seen, views = backbone("resnet18"), [], torch.rand(1, 2, 1, 40, 40)
+    with net.net.layer2.register_forward_hook(lambda *given: seen.append(given[2].shape)):
+        net(views)
+    assert seen == [(2, 128, 5, 5)]
+    net.net.layer4[1].act2 = torch.nn.Hardtanh(-2, -1)
+    assert net(views).max() <= -1
+
+
+def test_starting_numbas_threads_leaves_torchs_count():
+    program = (
+        "import numba, torch; from mv3d.models.cpu_resnet.network import share_threads; torch.set_num_threads(1);"
+        "torch.rand(500, 500).sum(); share_threads(); print(torch.get_num_threads(), numba.get_num_threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]
 
 
 def test_memory_comes_back_only_when_nothing_refers_to_it():

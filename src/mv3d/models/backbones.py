@@ -50,6 +50,7 @@ class Backbone(nn.Module):
         self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
+        self._built = repr(self.net)
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
@@ -69,8 +70,15 @@ class Backbone(nn.Module):
             images.device.type == "cpu" and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         )
         is_large = images[:, 0].numel() >= _LEAST_PIXELS_FOR_KERNELS
-        is_plain = self.architecture in _PLAIN_RESNETS and self._takes_gray
-        return is_exact and is_large and is_plain and all(layer.training for layer in self.modules())
+        return (
+            is_exact and is_large and self.architecture in _PLAIN_RESNETS and self._takes_gray and self._is_as_built()
+        )
+
+    def _is_as_built(self) -> bool:
+        """The kernels stand in for the layers, and would pass over a caller's changes to them."""
+        layers = list(self.net.modules())
+        is_hooked = any(own._forward_hooks or own._forward_pre_hooks or own._backward_hooks for own in layers)
+        return all(own.training for own in layers) and not is_hooked and repr(self.net) == self._built
 
     def train(self, mode: bool = True) -> Self:
         self._memory = Memory()  # what a pass kept for the next one is given back

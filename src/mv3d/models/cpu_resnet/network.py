@@ -14,11 +14,18 @@ from mv3d.models.cpu_resnet.normalisation import normalise
 
 def encode(net: Any, images: Tensor, memory: Memory) -> Tensor:
     """What net(images) gives in training. images: (N, 1 or 3, H, W), as its GrayStem takes them."""
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    share_threads()
     x = normalise(net.bn1, _stem(net.conv1, images, memory), memory, pool=True)
     for block in (*net.layer1, *net.layer2, *net.layer3, *net.layer4):
         x = _block(block, x, memory)
     return x.mean(dim=(1, 2))
+
+
+def share_threads() -> None:
+    """numba gets torch's count. As it starts, it sets OpenMP's to all the cores, and that is torch's too."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(threads)
 
 
 def _stem(layer: Any, images: Tensor, memory: Memory) -> Tensor:

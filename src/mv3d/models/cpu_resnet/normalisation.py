@@ -28,7 +28,7 @@ def normalise(
     variance = (squares - mean.square()).clamp(min=0)
     norm.running_mean.lerp_(mean.float(), norm.momentum)
     norm.running_var.lerp_(variance.float() * rows / (rows - 1), norm.momentum)
-    norm.num_batches_tracked += 1  # type: ignore[operator]
+    norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     statistics = mean, (variance + norm.eps).rsqrt()
     return _Normalisation.apply(x, norm.weight, norm.bias, shortcut, statistics, relu, pool, memory)
 
@@ -73,7 +73,7 @@ class _Normalisation(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, kept, y, pixels = (None if own is None else own.numpy() for own in ctx.saved_tensors)
+        x, kept, y, *pixels = (own.numpy() for own in ctx.saved_tensors if own is not None)
         scale, (mean, inverse_spread), relu, adds, memory = ctx.others
         to_y, rows = gradient.contiguous().numpy(), x[..., 0].size
         to_bias, products = _sums(to_y, kept, y, relu)
@@ -81,10 +81,10 @@ class _Normalisation(torch.autograd.Function):
         on_x = -scale * inverse_spread * to_weight / rows
         factors = _factors(scale, on_x, -scale * to_bias / rows - on_x * mean)
         to_x = memory.empty(*x.shape)
-        if pixels is None:
+        if not pixels:
             passed = memory.empty(*y.shape) if adds else to_x
             kernels.backward(x, y, to_y, factors, relu, passed, to_x)
         else:
-            kernels.unpool(x, pixels, y, to_y, factors, to_x)
+            kernels.unpool(x, *pixels, y, to_y, factors, to_x)
         to_shortcut = torch.from_numpy(passed) if adds else None
         return torch.from_numpy(to_x), to_weight.float(), to_bias.float(), to_shortcut, None, None, None, None

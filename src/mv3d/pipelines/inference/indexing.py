@@ -158,7 +158,7 @@ def _embed(
             rows.append(old_part(name).embeddings[row].copy())
         else:
             made_of = outcome.source_sha256, outcome.extents, outcome.side_files
-            members.append(Member(str(task.collection), source, *stamp, *made_of))
+            members.append(Member(str(task.collection), source, stamp.size, stamp.time, *made_of))
             rows.append(engine.outputs(outcome.features)[about.output][0])
             written += 1
         if source in earlier and not isinstance(outcome, Failure):
