@@ -186,3 +186,19 @@ def test_a_model_from_outside_is_trained_scored_and_loaded(prepared, tmp_path, m
         del MODELS["sum"]
     with pytest.raises(mv3d.UsageError, match="register_model"):
         mv3d.load(tmp_path)
+
+
+@pytest.mark.parametrize(("optimizer", "share"), [("adamw", 0.02), ("adam", 1)])
+def test_relation_layers_learn_slowly_under_adamw_and_keep_their_place_in_checkpoints(optimizer, share):
+    torch.manual_seed(0)
+    model = mv3d.build_model("pvrnet", 3, backbone="test_resnet", pretrained=False, image_size=32)
+    recipe = {"optimizer": optimizer, "learning_rate": 0.1, "weight_decay": 0.0, "extractor_rate": 0}
+    stage = Stage(name="head", model="pvrnet", epochs=1, batch_size=3, **recipe)
+    trainer, before = Trainer(model, stage, choose_hardware("cpu", exact=True)), copy.deepcopy(model.state_dict())
+    features = {"views": torch.randn(3, 12, model.extractors["views"].width), "points": torch.randn(3, 1024)}
+    trainer.step(features, torch.arange(3))
+
+    moved = {name: (value - before[name]).abs().max().item() for name, value in model.named_parameters()}
+    assert (moved["relate.first.weight"], moved["project.weight"]) == pytest.approx((0.1 * share, 0.1), rel=1e-3)
+    shapes = [value.shape for value in model.parameters() if value.requires_grad]
+    assert [trainer.optimizer_state()[f"{number}.exp_avg"].shape for number in range(len(shapes))] == shapes

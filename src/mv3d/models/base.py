@@ -1,6 +1,7 @@
 """What every model takes, returns and is made of."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -21,6 +22,9 @@ class Output:
 
 class Network(nn.Module):
     """An extractor for each kind of input, and a head on their features. The stages of a run share extractors."""
+
+    ADAMW_RATES: ClassVar[dict[str, float]] = {}
+    """Layers that learn at only a share of the rate, by name."""
 
     def __init__(self, **extractors: nn.Module) -> None:
         super().__init__()

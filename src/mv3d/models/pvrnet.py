@@ -1,5 +1,7 @@
 """PVRNet (You et al., AAAI 2019). Equation numbers are the paper's."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,6 +28,9 @@ class PairMLP(nn.Module):
 
 
 class PVRNet(Network):
+    # At the full rate, AdamW drives every score to 1, where the sigmoid passes no gradient.
+    ADAMW_RATES: ClassVar = {"relate": 0.02}
+
     def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int, largest_set: int = 4) -> None:
         super().__init__(views=backbone, points=encoder)
         self.set_sizes = range(2, largest_set + 1)

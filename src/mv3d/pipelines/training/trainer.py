@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -120,13 +122,19 @@ class Trainer:
 
 
 def _optimizer(network: Network, stage: Stage, device: torch.device) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
+    groups: dict[tuple[float, float], list[tuple[float, Tensor]]] = {}
+    slowed = network.ADAMW_RATES if stage.optimizer == "adamw" else {}
     for name, parameter in network.named_parameters():
         rate = stage.learning_rate * (stage.extractor_rate if name.startswith("extractors.") else 1)
         exempt = stage.optimizer == "adamw" and (parameter.ndim < 2 or name.endswith("bias"))
         if parameter.requires_grad:
-            groups.setdefault((rate, 0 if exempt else stage.weight_decay), []).append(parameter)
-    settings = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+            share = slowed.get(name.partition(".")[0], 1)
+            groups.setdefault((rate, 0 if exempt else stage.weight_decay), []).append((share, parameter))
+    settings = [
+        {"params": [parameter for _, parameter in run], "lr": rate * share, "weight_decay": decay}
+        for (rate, decay), members in groups.items()
+        for share, run in groupby(members, key=itemgetter(0))  # in this order, by which checkpoints number them
+    ]
     fused = device.type != "mps"
     if stage.optimizer == "sgd":
         return torch.optim.SGD(settings, momentum=0.9, fused=fused)
