@@ -7,6 +7,7 @@ from runs import train
 from scenes import missing, need, write_collection
 
 import mv3d
+from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError
 from mv3d.render import open_renderer
 
@@ -97,3 +98,9 @@ def browse():
             return page
 
         yield open_page
+
+
+@pytest.fixture(autouse=True)
+def never_connected(monkeypatch):
+    """One test's URL must not change how another's loaders start."""
+    monkeypatch.setattr(Folder, "has_connected", False)

@@ -109,9 +109,10 @@ def test_rendering_to_and_training_from_s3_survive_dropped_connections(relay, pr
 
     relay.cuts = [(b"GET", b"train-000000.tar")]
     for data, out in (("s3://bucket/data", "s3://bucket/run"), (prepared / "data", tmp_path / "run")):
-        forked = {"workers": 1, "batch_size": 4}
-        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=out, **SMALL | forked))
+        mv3d.train(mv3d.TrainSettings(model="mvcnn", data=data, views="views-circle-32", out=out, **SMALL))
     assert not relay.cuts
     same_weights = s3.cat_file("bucket/run/weights.safetensors") == (tmp_path / "run/weights.safetensors").read_bytes()
     assert same_weights
+    loader = mv3d.data_loader("s3://bucket/data", batch_size=6, workers=1)
+    assert sum(len(labels) for _, labels in loader) == 24
     assert mv3d.evaluate(mv3d.EvalSettings(run="s3://bucket/run", device="cpu")).scored == 6

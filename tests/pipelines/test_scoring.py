@@ -146,4 +146,4 @@ def test_saved_predictions_are_scored_without_torch_until_the_weights_change(run
     )
     assert subprocess.check_output([sys.executable, "-c", program, run], text=True).split() == [str(first.map), "False"]
     shutil.copy(brief_run("mvcnn") / "weights.safetensors", run)
-    assert evaluate(run).map == evaluate(brief_run("mvcnn")).map != first.map
+    assert evaluate(run).accuracy == evaluate(brief_run("mvcnn")).accuracy != first.accuracy

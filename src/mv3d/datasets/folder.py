@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from mv3d.errors import MachineError, UsageError
 
@@ -32,6 +32,8 @@ class Folder:
     """Names inside a folder are POSIX paths."""
 
     location: str
+    has_connected: ClassVar[bool] = False
+    """Whether this process has opened any URL."""
 
     @staticmethod
     def at(location: str | Path) -> "Folder":
@@ -169,7 +171,8 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise UsageError(f"{self} cannot be opened: {error}") from error
         try:
-            system, root = url_to_fs(self.location)  # fsspec keeps a connection for each process: none survives a fork
+            system, root = url_to_fs(self.location)  # fsspec keeps the connection
+            Folder.has_connected = True
             system.invalidate_cache()
             yield system, root
         except FileNotFoundError:

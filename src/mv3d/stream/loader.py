@@ -18,6 +18,7 @@ from mv3d.datasets.shards import unpack
 from mv3d.errors import Mv3dError
 from mv3d.stream.decoding import Encoded, decode
 from mv3d.stream.plan import Seed, plan_epoch, rank_share, step_count
+from mv3d.stream.workers import worker_context
 
 _BUFFER_SHAPES, _BUFFER_BYTES = 256, 2**27
 """What each reader holds to shuffle: whichever is less."""
@@ -130,10 +131,12 @@ def _shuffled(rows: Iterable[_Row], size: int, random: Random) -> Iterator[_Row]
 
 def epochs(stream: Stream, device: torch.device, workers: int) -> Generator[Iterator[Batch]]:
     """For each of the stream's seeds, its batches on `device`. Each epoch must be read to its end."""
+    workers = stream.affordable_workers(workers)
     loader = DataLoader(
         stream,
         batch_size=None,
-        num_workers=stream.affordable_workers(workers),
+        num_workers=workers,
+        multiprocessing_context=worker_context(workers),
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # it would otherwise draw from the numbers that dropout uses
     )

@@ -19,6 +19,7 @@ from mv3d.settings import Location
 from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream, checked
 from mv3d.stream.transforms import model_inputs
+from mv3d.stream.workers import worker_context
 
 
 class ShapeLoader(DataLoader):
@@ -36,7 +37,9 @@ class ShapeLoader(DataLoader):
     def __iter__(self) -> Iterator[tuple[Tensors, Tensor]]:  # type: ignore[override]
         seed, self._epoch = self.dataset.seeds[0], self._epoch + 1
         stream = replace(self.dataset, seeds=[seed and (*seed, self._epoch)])
-        for batch in map(checked, DataLoader(stream, batch_size=None, num_workers=self.num_workers)):
+        context = worker_context(self.num_workers)
+        loader = DataLoader(stream, batch_size=None, num_workers=self.num_workers, multiprocessing_context=context)
+        for batch in map(checked, loader):
             yield model_inputs(batch.inputs, *self._sizes), batch.labels
 
 
