@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 install: .venv/installed
 
@@ -9,7 +10,10 @@ demo: .venv/installed
 	$(BIN)/mv3d demo
 
 test: .venv/tools-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/tools-installed
+	$(PYTEST) -m slow
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check .

@@ -32,6 +32,7 @@ def cluster(monkeypatch):
     cluster.shutdown()
 
 
+@pytest.mark.slow
 def test_tars_equal_a_local_run_although_a_node_is_killed_midway(cluster, tmp_path):
     doomed = cluster.add_node(num_cpus=1)
     meshes = write_collection(tmp_path / "meshes", 100)

@@ -108,6 +108,7 @@ def test_one_mesh_is_rendered_and_sampled_as_a_dataset_stores_it(prepared):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_onnx_runtime_gives_the_same_logits_at_any_batch_size(brief_run, prepared, tmp_path, model):
     runtime, _ = need("onnxruntime"), need("onnxscript")
     mv3d.export(mv3d.ExportSettings(run=brief_run(model), out=tmp_path / "model.onnx"))

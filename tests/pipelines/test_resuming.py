@@ -90,6 +90,7 @@ def meeting():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+@pytest.mark.slow
 def test_two_nodes_with_no_shared_folder_resume_a_killed_run_to_the_weights_of_one_node(prepared, tmp_path):
     flags = ["--model", "pvrnet", "--data", prepared / "data", "--out", "run", "--preset", "paper", "--epochs", 2]
     flags += ["--batch-size", 8, "--accumulate", 2]
@@ -115,6 +116,7 @@ def test_two_nodes_with_no_shared_folder_resume_a_killed_run_to_the_weights_of_o
     torch.testing.assert_close(weights(tmp_path / "0/run"), weights(tmp_path / "one/run"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_ranks_validate_each_shape_once_though_their_shares_differ(prepared, tmp_path):
     flags = ["--model", "view-gcn", "--data", prepared / "data", "--out", "run", "--epochs", 1, "--no-view-loss"]
     out, err = (ranks := torchrun(tmp_path, "--nproc-per-node", 2, *meeting(), flags=flags)).communicate(timeout=200)

@@ -90,6 +90,7 @@ def relay(tmp_path, monkeypatch):
             weed.kill()
 
 
+@pytest.mark.slow
 def test_rendering_to_and_training_from_s3_survive_dropped_connections(relay, prepared, tmp_path):
     s3 = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
     s3.mkdir("bucket")
