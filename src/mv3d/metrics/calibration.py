@@ -41,7 +41,8 @@ class Familiarity(NamedTuple):
 
     def novelty(self, descriptors: NDArray) -> NDArray[np.float32]:
         """Above 1 for a shape that is unlike anything in training."""
-        return _gap(descriptors @ self.known.T) / self.usual_gap
+        # Not through BLAS, whose threads would go on spinning while torch's need the cores for the next shape.
+        return _gap(np.einsum("qd,nd->qn", descriptors, self.known)) / self.usual_gap
 
 
 def _gap(cosines: NDArray) -> NDArray:
