@@ -161,3 +161,16 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.call(builder.module.declare_intrinsic(f"llvm.fmuladd.v{LANES}f32", fnty=kind), values)
 
     return a(a, b, c), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring array[at] into the second cache. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, values), ir.IntType(8).as_pointer())
+        options = [ir.IntType(32)(own) for own in (0, 2, 1)]  # to read, the level, as data
+        kind = ir.FunctionType(ir.VoidType(), [own.type for own in (address, *options)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *options])
+
+    return types.void(array, types.intp), generate

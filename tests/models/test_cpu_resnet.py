@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from mv3d.models import backbones
-from mv3d.models.cpu_resnet.convolution import Convolution, GrayConvolution
+from mv3d.models.cpu_resnet import convolution
+from mv3d.models.cpu_resnet.convolution import Convolution, EverySecondPixel, GrayConvolution
 from mv3d.models.cpu_resnet.memory import Memory
 from mv3d.models.cpu_resnet.normalisation import normalise
 
@@ -28,7 +30,7 @@ def gap(ours, exact):
     return (ours - exact).norm() / exact.norm().clamp(min=1e-2)
 
 
-def assert_close_to_float64(fast, literal, *inputs, tolerance=2e-5):
+def assert_close_to_float64(fast, literal, *inputs, tolerance=4e-5):
     """In the output, and in every input's gradient."""
     results = []
     for function, dtype in ((fast, torch.float32), (literal, torch.float64)):
@@ -49,14 +51,21 @@ def assert_convolution_is_torchs(shape, outputs, stride):
     )
 
 
-@given(counts, sides, sides, counts, counts, st.sampled_from([1, 2]))
-def test_convolutions_equal_torchs_at_any_size(count, height, width, inputs, outputs, stride):
-    assert_convolution_is_torchs((count, height, width, 16 * inputs), 16 * outputs, stride)
+@given(counts, sides, sides, counts, counts, st.sampled_from([1, 2]), st.sampled_from([0, 4, 64]))
+def test_convolutions_equal_torchs_at_any_size(count, height, width, inputs, outputs, stride, weight_cost):
+    with mock.patch.object(convolution, "_TILES_THAT_WEIGHTS_COST", weight_cost):  # for tiles of every size
+        assert_convolution_is_torchs((count, height, width, 16 * inputs), 16 * outputs, stride)
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 5, 272), (9, 28, 28, 16)], ids=["many channels", "many pictures"])
+@pytest.mark.parametrize("shape", [(2, 5, 5, 272), (19, 28, 28, 16)], ids=["many channels", "many pictures"])
 def test_convolutions_that_go_in_pieces_equal_torchs(shape):
     assert_convolution_is_torchs(shape, 272, 1)
+
+
+@given(sides, sides)
+def test_every_second_pixel_equals_a_slice(height, width):
+    x = torch.randn(2, height, width, 3)
+    assert_close_to_float64(lambda x: EverySecondPixel.apply(x, Memory()), lambda x: x[:, ::2, ::2], x)
 
 
 @given(counts, sides, sides)

@@ -66,3 +66,11 @@ def test_the_whole_encoder_equals_the_literal_one(path, monkeypatch):
     monkeypatch.setattr("mv3d.models.neighbours._runs_op_by_op_on_cpu", lambda _: path == "cpu")
     monkeypatch.setattr("mv3d.models.neighbours._POINTS_IN_CACHE", 120)  # three clouds, and then one
     assert_same(randomised(PointEncoder()), PointEncoder.forward, literal_encoder, torch.randn(4, 40, 3).double())
+
+
+def test_mixed_precision_only_chooses_a_clouds_winners():
+    torch.manual_seed(0)
+    layer, features = PooledLayer(32, 16), torch.randn(2, 1, 32).expand(-1, 8, -1)  # any winner has the same value
+    exact = layer.norm.eval()(layer.linear(features[:, 0])).relu()
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(layer.eval()(features), exact)

@@ -62,20 +62,24 @@ def neighbour_max(values: Tensor, edges: Tensor) -> Tensor:
     if _runs_op_by_op_on_cpu(values):
         from mv3d.models.cpu_kernels import winning_rows
 
-        exact = values.detach().to(torch.promote_types(values.dtype, torch.float32)).contiguous()
-        return values.gather(0, torch.from_numpy(winning_rows(exact.numpy(), edges.contiguous().numpy())))
+        winners = winning_rows(values.detach().contiguous().numpy(), edges.contiguous().numpy())
+        return values.gather(0, torch.from_numpy(winners))
     if not torch.compiler.is_compiling():
         return functional.embedding_bag(edges, values, mode="max")
     return values.gather(0, edges.gather(1, values.detach()[edges].argmax(dim=1)))  # a compiler fuses the look-up
 
 
-def linear_max(rows: Tensor, weight: Tensor) -> Tensor:
-    """The greatest of rows @ weight.T. rows: (R, K, C), weight: (O, C) -> (R, O)"""
-    if _runs_op_by_op_on_cpu(rows):
-        return _LinearMax.apply(rows.contiguous(), weight.contiguous())
-    if rows.shape[1] < rows.shape[2]:
-        return functional.linear(rows, weight).max(dim=1).values
-    # Among many rows, only the winners are kept for the backward pass.
+def linear_max(rows: Tensor, weight: Tensor, exact: bool = False) -> Tensor:
+    """The greatest of rows @ weight.T. rows: (R, K, C), weight: (O, C) -> (R, O)
+
+    With `exact`, mixed precision only chooses the winners, and their values are computed again.
+    """
+    if not (exact and torch.is_autocast_enabled(rows.device.type)):
+        if _runs_op_by_op_on_cpu(rows):
+            return _LinearMax.apply(rows.contiguous(), weight.contiguous())
+        if rows.shape[1] < rows.shape[2]:
+            return functional.linear(rows, weight).max(dim=1).values
+    # Only the winners are kept for the backward pass.
     winners = (weight.detach() @ rows.detach().transpose(1, 2)).max(dim=-1).indices
     return (pick(rows, winners) * weight).sum(dim=-1)
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mv3d.models.batch_norm import direction_of, track
 from mv3d.models.neighbours import (
     by_clouds,
     flat_neighbours,
@@ -32,21 +33,15 @@ def _exactly(like: Tensor) -> torch.autocast:
     return torch.autocast(like.device.type, enabled=False)
 
 
-def _direction(norm: nn.BatchNorm1d) -> Tensor:
-    return torch.where(norm.weight < 0, -1.0, 1.0)
-
-
 def _scale_and_shift(norm: nn.BatchNorm1d, moments: Callable[[], _Moments]) -> tuple[Tensor, Tensor]:
     """What `norm` does to a batch that has these moments."""
-    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+    assert norm.running_mean is not None and norm.running_var is not None
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
         with _exactly(mean):
             mean, variance, rows = moments()
         variance = variance.clamp(min=0)
-        with torch.no_grad():
-            norm.running_mean.lerp_(mean, norm.momentum)
-            norm.running_var.lerp_(variance * rows / (rows - 1), norm.momentum)
+        track(norm, mean, variance, rows)
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return scale, norm.bias - mean * scale
 
@@ -85,7 +80,7 @@ def two_layer_edge_conv(
     linears: Sequence[nn.Linear], norms: Sequence[nn.BatchNorm1d], features: Tensor, neighbours: Tensor
 ) -> Tensor:
     """An EdgeConv with two layers before its max. Of the edges, only the first layer's output is stored."""
-    (own, other), direction = _split(linears[0], features), _direction(norms[1])
+    (own, other), direction = _split(linears[0], features), direction_of(norms[1].weight)
     scale, shift = _scale_and_shift(norms[0], lambda: _edge_moments(own, other, flat_neighbours(neighbours)))
     weight = linears[1].weight * direction[:, None]
 
@@ -109,7 +104,7 @@ class EdgeConv(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         """features: (B, N, C), neighbours: (B, N, K) -> (B, N, C')"""
-        (own, other), direction = _split(self.linear, features), _direction(self.norm)
+        (own, other), direction = _split(self.linear, features), direction_of(self.norm.weight)
         edges = flat_neighbours(neighbours)
         winners = own + direction * neighbour_max(direction * other, edges)
         scale, shift = _scale_and_shift(self.norm, lambda: _edge_moments(own, other, edges))
@@ -125,10 +120,10 @@ class PooledLayer(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight, rows = self.linear.weight, features.shape[0] * features.shape[1]
-        signed = weight * (direction := _direction(self.norm))[:, None]
+        signed = weight * (direction := direction_of(self.norm.weight))[:, None]
 
         def winning_values(clouds: Tensor) -> tuple[Tensor, ...]:
-            return linear_max(clouds, signed), *(_sums(clouds) if self.training else ())
+            return linear_max(clouds, signed, exact=True), *(_sums(clouds) if self.training else ())
 
         values, *sums = by_clouds(winning_values, features)
         scale, shift = _scale_and_shift(self.norm, lambda: _linear_moments(weight, sums, rows))

@@ -1,4 +1,4 @@
-"""Convolutions by Winograd's minimal filtering (Lavin and Gray, 2016): a quarter of the multiplications for 3×3."""
+"""Convolutions by Winograd's minimal filtering (Lavin and Gray, 2016): a fifth of the multiplications for 3×3."""
 
 import math
 from functools import cache
@@ -13,16 +13,16 @@ from torch.autograd.function import once_differentiable
 from mv3d.models.cpu_resnet import product_kernels as kernels
 from mv3d.models.cpu_resnet.memory import Memory
 
-_NODES = (0, 1, -1, 0.5, -2, 2)
-"""With infinity, the points at which polynomials are multiplied."""
-_TILE_SIDES = {1: (4, 5), 2: (2, 4)}
-"""In outputs, by stride. Larger tiles would round too much."""
-_CHUNK_NUMBERS, _CHUNK_TILES = 1 << 20, 192
+_LARGEST_TILE = 7
+"""In outputs along a side. Each one more would multiply the rounding error by 2.5."""
+_TILES_THAT_WEIGHTS_COST = 64
+_CHUNK_NUMBERS, _CHUNK_TILES = 1 << 20, 256
 
 
 def _evaluation(points: int, terms: int) -> NDArray:
-    """From a polynomial's coefficients to its values."""
-    return np.vstack([np.vander(_NODES[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
+    """From a homogeneous polynomial's coefficients to its values. Points at equal angles keep rounding small."""
+    angles, powers = np.arange(points)[:, None] * np.pi / points, np.arange(terms)
+    return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
 
 
 @cache
@@ -68,9 +68,14 @@ def _multiply(a: NDArray, b: NDArray, out: NDArray, transposed: bool = False, ad
     return out
 
 
-def _tilings(stride: int, height: int, width: int, memory: Memory) -> tuple[_Tiling, _Tiling, _Tiling]:
-    """Of the input, the weight, and an output of this size, with the tiles that need the fewest products."""
-    side = min(_TILE_SIDES[stride], key=lambda own: len(_matrices(stride, own)[0]) * math.ceil(height / own))
+def _tilings(stride: int, count: int, height: int, width: int, memory: Memory) -> tuple[_Tiling, _Tiling, _Tiling]:
+    """Of the input, the weight, and outputs of this size, with the tiles that cost least."""
+
+    def cost(side: int) -> int:
+        tiles = count * math.ceil(height / side) * math.ceil(width / side)
+        return len(_matrices(stride, side)[0]) ** 2 * (tiles + _TILES_THAT_WEIGHTS_COST)
+
+    side = min(range(2, _LARGEST_TILE // stride + stride), key=cost)
     on_pixels, on_taps, on_outputs = _matrices(stride, side)
     grid = math.ceil(height / side), math.ceil(width / side)
     return (
@@ -87,7 +92,7 @@ class Convolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, memory: Memory) -> Tensor:
         ctx.save_for_backward(x, weight)
         outputs, (height, width) = len(weight), (math.ceil(side / stride) for side in x.shape[1:3])
-        ctx.tilings = pixels, taps, results = _tilings(stride, height, width, memory)
+        ctx.tilings = pixels, taps, results = _tilings(stride, len(x), height, width, memory)
         ctx.chunks = results.chunks(len(x), outputs)
         y, by_input = memory.empty(len(x), height, width, outputs), memory.empty(x.shape[3], 3, 3, outputs)
         kernels.swap_channels(weight.numpy(), by_input)
@@ -110,6 +115,22 @@ class Convolution(torch.autograd.Function):
             pixels.join(_multiply(to_results, filters, tiles), to_x[rows])
         taps.join(to_filters, to_weight)
         return torch.from_numpy(to_x), torch.from_numpy(to_weight), None, None
+
+
+class EverySecondPixel(torch.autograd.Function):
+    """x[:, ::2, ::2], whose own gradient would fill two fresh tensors."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, memory: Memory) -> Tensor:
+        ctx.shape, ctx.memory, kept = x.shape, memory, x[:, ::2, ::2]
+        return torch.from_numpy(memory.empty(*kept.shape)).copy_(kept)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        to_x = torch.from_numpy(ctx.memory.empty(*ctx.shape)).zero_()
+        to_x[:, ::2, ::2] = gradient
+        return to_x, None
 
 
 class GrayConvolution(torch.autograd.Function):

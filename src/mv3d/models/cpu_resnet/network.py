@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mv3d.models.cpu_resnet.convolution import Convolution, GrayConvolution
+from mv3d.models.cpu_resnet.convolution import Convolution, EverySecondPixel, GrayConvolution
 from mv3d.models.cpu_resnet.memory import Memory
 from mv3d.models.cpu_resnet.normalisation import normalise
 
@@ -49,5 +49,5 @@ def _block(block: Any, x: Tensor, memory: Memory) -> Tensor:
 def _convolve(layer: nn.Conv2d, x: Tensor, memory: Memory) -> Tensor:
     stride = layer.stride[0]
     if layer.kernel_size == (1, 1):
-        return functional.linear(x[:, ::stride, ::stride], layer.weight.flatten(1))
+        return functional.linear(x if stride == 1 else EverySecondPixel.apply(x, memory), layer.weight.flatten(1))
     return Convolution.apply(x, layer.weight.permute(0, 2, 3, 1).contiguous(), stride, memory)

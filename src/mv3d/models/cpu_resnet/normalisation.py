@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from mv3d.models.batch_norm import direction_of, track
 from mv3d.models.cpu_resnet import norm_kernels as kernels
 from mv3d.models.cpu_resnet.memory import Memory
 
@@ -21,13 +22,11 @@ def normalise(
     pool: bool = False,
 ) -> Tensor:
     """relu(norm(x) + shortcut), or a 3×3 max pooling at stride 2 of relu(norm(x))."""
-    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
     x = x.contiguous()
     values, rows = x.detach().numpy(), x[..., 0].numel()
     mean, squares = _sums(values, values, values, False) / rows
     variance = (squares - mean.square()).clamp(min=0)
-    norm.running_mean.lerp_(mean.float(), norm.momentum)
-    norm.running_var.lerp_(variance.float() * rows / (rows - 1), norm.momentum)
+    track(norm, mean.float(), variance.float(), rows)
     norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     statistics = mean, (variance + norm.eps).rsqrt()
     return _Normalisation.apply(x, norm.weight, norm.bias, shortcut, statistics, relu, pool, memory)
@@ -62,7 +61,7 @@ class _Normalisation(torch.autograd.Function):
         if pool:
             size = len(x), *(-(-side // 2) for side in x.shape[1:3]), x.shape[3]
             kept, pixels = memory.empty(*size), torch.from_numpy(memory.empty(*size))
-            kernels.pool(x.numpy(), torch.where(weight < 0, -1.0, 1.0).numpy(), kept, pixels.numpy())
+            kernels.pool(x.numpy(), direction_of(weight).numpy(), kept, pixels.numpy())
         y, adds = torch.from_numpy(memory.empty(*kept.shape)), shortcut is not None
         added = kept if shortcut is None else shortcut.numpy()
         kernels.forward(kept, added, _factors(scale, bias - mean * scale), adds, relu, y.numpy())

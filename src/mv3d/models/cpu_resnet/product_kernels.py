@@ -1,8 +1,7 @@
 """The passes of the convolutions. Each is made of matrix products, and so of one routine.
 
 Channels come in multiples of BLOCK. Transformed tiles are (P², tiles, C + BLOCK), for P points a side: the spare
-columns spread a column's rows over the cache's sets. Each sum is one thread's, and
-runs in order.
+columns spread a column's rows over the cache's sets. Each sum is one thread's, and runs in order.
 """
 
 from functools import partial
@@ -13,7 +12,7 @@ from numba import prange
 from numpy.typing import NDArray
 
 from mv3d.jit import kernel, parallel_kernel, step
-from mv3d.lanes import LANES, lane_numbers, load, load_one, multiply_add, store
+from mv3d.lanes import LANES, lane_numbers, load, load_one, multiply_add, prefetch, store
 
 BLOCK = 2 * LANES
 _ROWS = 6
@@ -50,34 +49,45 @@ def _rows(start: int, stride: int, first: int, count: int) -> Any:
     return at, second, third, fourth, min(at + 4 * stride, last), min(at + 5 * stride, last)
 
 
+@step
+def _strip(arrays: Any, places: Any, sizes: Any, adds: bool, row: int, is_tall: bool, coming: Any) -> None:
+    """Six rows of a product, or three. Meanwhile it fetches what is `coming`: an array, a start in it, and a pace."""
+    (out, a, b), (out_at, out_row, a_at, a_row, a_column, b_at, b_row), (rows, depth, columns) = arrays, places, sizes
+    to, own, zeros = _rows(out_at, out_row, row, rows), _rows(a_at, a_row, row, rows), lane_numbers() * 0
+    wanted, fetched, pace = coming
+    for column in range(0, columns, BLOCK):
+        s0 = s1 = s2 = s3 = s4 = s5 = zeros, zeros
+        if adds:
+            s0, s1, s2 = _read(out, to[0] + column), _read(out, to[1] + column), _read(out, to[2] + column)
+            s3, s4, s5 = _read(out, to[3] + column), _read(out, to[4] + column), _read(out, to[5] + column)
+        at, below = 0, b_at + column
+        while at != depth * a_column:  # LLVM would unroll a counted loop, and run out of registers
+            values = _read(b, below)
+            s0, s1 = _add(s0, a, own[0] + at, values), _add(s1, a, own[1] + at, values)
+            s2, s3 = _add(s2, a, own[2] + at, values), _add(s3, a, own[3] + at, values)
+            s4, s5 = _add(s4, a, own[4] + at, values), _add(s5, a, own[5] + at, values)
+            prefetch(wanted, fetched)
+            at, below, fetched = at + a_column, below + b_row, fetched + pace
+        _write(out, to[0] + column, s0)
+        _write(out, to[1] + column, s1)
+        _write(out, to[2] + column, s2)
+        if is_tall:
+            _write(out, to[3] + column, s3)
+            _write(out, to[4] + column, s4)
+            _write(out, to[5] + column, s5)
+
+
 @partial(kernel, signature=f"({'float32[::1], ' * 3} UniTuple(int64, 7), UniTuple(int64, 3), boolean)")
 def _product(out: NDArray, a: NDArray, b: NDArray, places: Any, sizes: Any, adds: bool) -> None:
     """out = a @ b, or += it, inside flat arrays. `places` has each one's start and row stride, and a's column stride.
 
     It is written out because BLAS is slower on matrices this small, and takes none whose rows overlap.
     """
-    out_at, out_row, a_at, a_row, a_column, b_at, b_row = places
-    (rows, depth, columns), zeros = sizes, lane_numbers() * 0
-    for row in range(0, rows, _ROWS):
-        to, own = _rows(out_at, out_row, row, rows), _rows(a_at, a_row, row, rows)
-        for column in range(0, columns, BLOCK):
-            s0 = s1 = s2 = s3 = s4 = s5 = zeros, zeros
-            if adds:
-                s0, s1, s2 = _read(out, to[0] + column), _read(out, to[1] + column), _read(out, to[2] + column)
-                s3, s4, s5 = _read(out, to[3] + column), _read(out, to[4] + column), _read(out, to[5] + column)
-            at, below = 0, b_at + column
-            while at != depth * a_column:  # LLVM would unroll a counted loop, and run out of registers
-                values = _read(b, below)
-                s0, s1 = _add(s0, a, own[0] + at, values), _add(s1, a, own[1] + at, values)
-                s2, s3 = _add(s2, a, own[2] + at, values), _add(s3, a, own[3] + at, values)
-                s4, s5 = _add(s4, a, own[4] + at, values), _add(s5, a, own[5] + at, values)
-                at, below = at + a_column, below + b_row
-            _write(out, to[0] + column, s0)
-            _write(out, to[1] + column, s1)
-            _write(out, to[2] + column, s2)
-            _write(out, to[3] + column, s3)
-            _write(out, to[4] + column, s4)
-            _write(out, to[5] + column, s5)
+    for row in range(0, sizes[0], _ROWS):
+        if sizes[0] - row > _ROWS // 2:
+            _strip((out, a, b), places, sizes, adds, row, True, (a, 0, 0))
+        else:  # the constant lets LLVM drop the three sums that are not written
+            _strip((out, a, b), places, sizes, adds, row, False, (a, 0, 0))
 
 
 @step
@@ -137,18 +147,33 @@ def from_points(tiles: NDArray, matrix: NDArray, layout: Layout, out: NDArray) -
         _picture_from_points(np.int64(picture), tiles, matrix, layout, out[picture])
 
 
+@step
+def _share_of_next_point(arrays: Any, strip: int, strips: int, steps: int) -> Any:
+    """What a strip of so many steps fetches. The next point's matrices lie after this one's, and take turns.
+
+    Fetched at this even pace they cost nothing, where in bursts they would stall the sums.
+    """
+    own = arrays[strip % 3]
+    share = len(own) // (strips // 3 + 1)
+    return own, len(own) + strip // 3 * share, share // steps + 1
+
+
 @kernel
 def _multiply_part(task: int, parts: int, a: NDArray, b: NDArray, transposed: bool, adds: bool, out: NDArray) -> None:
     (point, part), (_, rows, out_row), (_, depth, b_row) = divmod(task, parts), out.shape, b.shape
     a_row, a_column = (1, a.shape[2]) if transposed else (a.shape[2], 1)
     first, end, columns = rows * part // parts, rows * (part + 1) // parts, out_row - BLOCK
-    out, a, b = out[point].ravel(), a[point].ravel(), b[point].ravel()
-    for top in range(0, depth, _PANEL):
-        a_at = first * a_row + top * a_column
-        for left in range(0, columns, BLOCK):
-            places = first * out_row + left, out_row, a_at, a_row, a_column, top * b_row + left, b_row
-            sizes = end - first, min(_PANEL, depth - top), BLOCK
-            _product(out, a, b, places, sizes, adds or top > 0)
+    arrays, width = (out[point].ravel(), a[point].ravel(), b[point].ravel()), BLOCK * max(1, _PANEL // depth)
+    tops, lefts, starts = range(0, depth, _PANEL), range(0, columns, width), range(first, end, _ROWS)
+    strip, strips = 0, len(tops) * len(lefts) * len(starts)
+    for top in tops:
+        for left in lefts:
+            places = left, out_row, top * a_column, a_row, a_column, top * b_row + left, b_row
+            sizes = end, min(_PANEL, depth - top), min(width, columns - left)
+            for row in starts:
+                coming = _share_of_next_point(arrays, strip, strips, sizes[1] * sizes[2] // BLOCK)
+                _strip(arrays, places, sizes, adds or top > 0, row, True, coming)
+                strip += 1
 
 
 @parallel_kernel
