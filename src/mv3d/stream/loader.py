@@ -142,10 +142,10 @@ def epochs(stream: Stream, device: torch.device, workers: int) -> Generator[Iter
     )
     batches = iter(loader)
     for seed in stream.seeds:
-        yield (checked(batch).to(device) for batch in islice(batches, stream.steps(seed)))
+        yield (_checked(batch).to(device) for batch in islice(batches, stream.steps(seed)))
 
 
-def checked(batch: Batch | Exception) -> Batch:
+def _checked(batch: Batch | Exception) -> Batch:
     if isinstance(batch, Exception):
         raise batch
     return batch

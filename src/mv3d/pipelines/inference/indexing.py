@@ -156,13 +156,14 @@ def _embed(
             old, (name, row) = earlier[source]
             members.append(old._replace(folder=str(task.collection), file_size=stamp.size, file_time=stamp.time))
             rows.append(old_part(name).embeddings[row].copy())
+            unchanged.append(source)
         else:
             made_of = outcome.source_sha256, outcome.extents, outcome.side_files
             members.append(Member(str(task.collection), source, stamp.size, stamp.time, *made_of))
             rows.append(engine.outputs(outcome.features)[about.output][0])
             written += 1
-        if source in earlier and not isinstance(outcome, Failure):
-            unchanged += [source] * (members[-1].source_sha256 == earlier[source][0].source_sha256)
+            if source in earlier and outcome.source_sha256 == earlier[source][0].source_sha256:
+                unchanged.append(source)
         if members and (done == len(tasks) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS):
             write_part(out, Part(members, np.array(rows)))
             members, rows, since = [], [], time.monotonic()

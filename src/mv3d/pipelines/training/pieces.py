@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -17,9 +19,8 @@ from mv3d.models import Parts, find_model
 from mv3d.models.base import Network, Tensors
 from mv3d.settings import Location
 from mv3d.settings.architecture import Architecture
-from mv3d.stream.loader import Stream, checked
+from mv3d.stream.loader import Stream, epochs
 from mv3d.stream.transforms import model_inputs
-from mv3d.stream.workers import worker_context
 
 
 class ShapeLoader(DataLoader):
@@ -37,9 +38,7 @@ class ShapeLoader(DataLoader):
     def __iter__(self) -> Iterator[tuple[Tensors, Tensor]]:  # type: ignore[override]
         seed, self._epoch = self.dataset.seeds[0], self._epoch + 1
         stream = replace(self.dataset, seeds=[seed and (*seed, self._epoch)])
-        context = worker_context(self.num_workers)
-        loader = DataLoader(stream, batch_size=None, num_workers=self.num_workers, multiprocessing_context=context)
-        for batch in map(checked, loader):
+        for batch in chain.from_iterable(epochs(stream, torch.device("cpu"), self.num_workers)):
             yield model_inputs(batch.inputs, *self._sizes), batch.labels
 
 
