@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -82,6 +83,18 @@ def test_an_index_resumes_follows_its_folders_and_knows_its_weights(run, brief_r
     )
     with pytest.raises(mv3d.UsageError, match="other weights"):
         index(brief_run("mvcnn"), tmp_path / "more", out)
+
+
+def test_embeddings_have_length_one_unless_the_run_says_otherwise_and_an_index_mixes_no_two_kinds(run, tmp_path):
+    parts, plain = write_collection(tmp_path / "parts", 1), shutil.copytree(run, tmp_path / "plain")
+    record = json.loads((plain / "run.json").read_text())
+    del record["architecture"]["unit_embedding"]
+    (plain / "run.json").write_text(json.dumps(record))
+    unit, raw = (mv3d.load(own, "cpu").embed([parts / "gear/gear_0.off"])[0] for own in (run, plain))
+    assert unit == pytest.approx(raw / np.linalg.norm(raw), abs=1e-6) and np.linalg.norm(raw) > 1.1
+    index(plain, parts, tmp_path / "index")
+    with pytest.raises(mv3d.UsageError, match="other weights"):
+        index(run, parts, tmp_path / "index")
 
 
 def test_with_no_run_and_any_pose_a_tumbled_copy_finds_its_original(tmp_path):

@@ -74,6 +74,12 @@ def find_model(name: str, variant: Sequence[str] = ()) -> Model:
     return MODELS[name]
 
 
+def build_network(name: str, parts: Parts) -> Network:
+    network = find_model(name).build(parts)
+    network.unit_embedding = parts.architecture.unit_embedding
+    return network
+
+
 def register_model(
     name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = ("views",), has_fixed_cameras: bool = False
 ) -> None:

@@ -1,9 +1,10 @@
 """What every model takes, returns and is made of."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 Tensors = dict[str, Tensor]
 """By kind of column. Inputs: views (B, V, 1 or 3, H, W) in [0, 1], points (B, N, 3). Features: (B, V, D), (B, D)."""
@@ -25,6 +26,7 @@ class Network(nn.Module):
 
     ADAMW_RATES: ClassVar[dict[str, float]] = {}
     """Layers that learn at only a share of the rate, by name."""
+    unit_embedding = False
 
     def __init__(self, **extractors: nn.Module) -> None:
         super().__init__()
@@ -37,8 +39,15 @@ class Network(nn.Module):
         """From each extractor's features: (B, V, D) for views and (B, D) for points."""
         raise NotImplementedError
 
+    def answer(self, features: Tensors) -> Output:
+        """The head's output as callers get it. An embedding's length says more of confidence than of the shape."""
+        output = self.head(features)
+        if not self.unit_embedding:
+            return output
+        return replace(output, embedding=functional.normalize(output.embedding.float()))
+
     def forward(self, inputs: Tensors) -> Output:
-        return self.head(self.extract(inputs))
+        return self.answer(self.extract(inputs))
 
 
 class RowNorm(nn.BatchNorm1d):

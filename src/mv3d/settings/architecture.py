@@ -16,3 +16,5 @@ class Architecture:
     point_count: int | None = None
     variant: dict[str, Any] = field(default_factory=dict)
     """The settings in which the model departs from its paper's."""
+    unit_embedding: bool = False
+    """Whether embeddings are scaled to length 1."""

@@ -57,8 +57,9 @@ class Engine:
         return Engine(run, network.to(hardware.device), hardware, up)
 
     def digest(self) -> str:
-        """Of the weights that make its embeddings. A bare backbone's classifier is random, and never used."""
-        return weights_digest(self.network if self.run.classes else self.network.extractors)
+        """Of what makes its embeddings. A bare backbone's classifier is random, and never used."""
+        weights = weights_digest(self.network if self.run.classes else self.network.extractors)
+        return f"{weights}-unit" if self.network.unit_embedding else weights
 
     def job(self, timeout: int = WorkerSettings.mesh_timeout) -> Job:
         """What made the run's dataset, down to the backend where this machine has it."""

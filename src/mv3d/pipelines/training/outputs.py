@@ -17,7 +17,7 @@ Outputs = dict[str, NDArray]
 
 def outputs_of(network: Network, features: Tensors) -> Outputs:
     """The descriptor is the extractors' own view of a shape, of length 1. No head has pulled it towards a class."""
-    output = network.head(features)
+    output = network.answer(features)
     pooled = (values.float().mean(dim=1) if kind == "views" else values.float() for kind, values in features.items())
     descriptors = functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
     tensors = {"logits": output.logits, "embeddings": output.embedding, "descriptors": descriptors} | output.explanation

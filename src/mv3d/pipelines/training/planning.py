@@ -14,7 +14,7 @@ from mv3d.datasets.columns import Column, find_column, is_imported, recipe_diffe
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
 from mv3d.errors import UsageError
-from mv3d.models import MODELS, Parts, find_model
+from mv3d.models import MODELS, Parts, build_network, find_model
 from mv3d.models.base import Network
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.pipelines.training.loop import seed_torch
@@ -125,7 +125,7 @@ def make_plan(settings: TrainSettings, hardware: Hardware) -> Plan:
     networks = {}
     for name in dict.fromkeys(stage.model for stage in stages):
         seed_torch(settings.seed, name)
-        networks[name] = MODELS[name].build(parts)
+        networks[name] = build_network(name, parts)
     return Plan(replace(run, stages=[asdict(s) for s in stages]), columns, shapes, catalog, stages, networks)
 
 
@@ -148,6 +148,7 @@ def _architecture(settings: TrainSettings, columns: Mapping[str, Column], classe
         cameras=view_positions(views.recipe).tolist() if views else None,
         point_count=size("points", "points", "point_count"),
         variant=variant_of(settings),
+        unit_embedding=preset.unit_embedding,
     )
 
 

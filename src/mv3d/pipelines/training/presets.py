@@ -27,6 +27,7 @@ class Preset:
     """Sizes are upper limits; None takes what the column holds."""
     validate: bool = True
     """Without validation, all of train is used and each stage ends with its last epoch."""
+    unit_embedding: bool = True
 
 
 def paper_stages(task: Task) -> list[Stage]:
@@ -85,7 +86,10 @@ def tuned_stages(task: Task, backbone_epochs: int, point_epochs: int, head_epoch
 
 PRESETS = {
     "paper": Preset(
-        paper_stages, lambda model: "alexnet" if model in ("mvcnn", "pvrnet") else "resnet18.tv_in1k", validate=False
+        paper_stages,
+        lambda model: "alexnet" if model in ("mvcnn", "pvrnet") else "resnet18.tv_in1k",
+        validate=False,
+        unit_embedding=False,
     ),
     "default": Preset(
         partial(tuned_stages, backbone_epochs=6, point_epochs=12, head_epochs=6),

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from mv3d.datasets.catalog import FORMAT_VERSION, dump_json
 from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError
-from mv3d.models import Parts, find_model
+from mv3d.models import Parts, build_network
 from mv3d.models.base import Network
 from mv3d.pipelines.training.runs import RECORD, WEIGHTS, Run, read_run
 
@@ -24,7 +24,7 @@ def load_run(folder: Folder) -> tuple[Run, Network]:
     run = read_run(folder)
     if ":" in (run.architecture.backbone or ""):  # a run from a stranger must not make timm fetch anything
         raise Mv3dError(f"{folder / RECORD} names a backbone that is not in timm itself. Copy it again.")
-    network = find_model(run.model).build(Parts(run.architecture))
+    network = build_network(run.model, Parts(run.architecture))
     try:
         network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
     except (SafetensorError, RuntimeError, FileNotFoundError) as error:
