@@ -40,7 +40,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def answer(self, features: Tensors) -> Output:
-        """The head's output as callers get it. An embedding's length says more of confidence than of the shape."""
+        """The head's output as callers get it. The classifier has read the embedding before it is scaled."""
         output = self.head(features)
         if not self.unit_embedding:
             return output

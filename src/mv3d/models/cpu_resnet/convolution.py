@@ -13,9 +13,10 @@ from torch.autograd.function import once_differentiable
 from mv3d.models.cpu_resnet import product_kernels as kernels
 from mv3d.models.cpu_resnet.memory import Memory
 
-_LARGEST_TILE = 7
-"""In outputs along a side. Each one more would multiply the rounding error by 2.5."""
+_TILE_SIDES = {1: range(2, 8), 2: range(2, 5)}
+"""In outputs, by stride. A side of 8 would more than double the rounding error."""
 _TILES_THAT_WEIGHTS_COST = 64
+"""Transforming and reading the weights takes as long as multiplying them with this many tiles."""
 _CHUNK_NUMBERS, _CHUNK_TILES = 1 << 20, 256
 
 
@@ -75,7 +76,7 @@ def _tilings(stride: int, count: int, height: int, width: int, memory: Memory) -
         tiles = count * math.ceil(height / side) * math.ceil(width / side)
         return len(_matrices(stride, side)[0]) ** 2 * (tiles + _TILES_THAT_WEIGHTS_COST)
 
-    side = min(range(2, _LARGEST_TILE // stride + stride), key=cost)
+    side = min(_TILE_SIDES[stride], key=cost)
     on_pixels, on_taps, on_outputs = _matrices(stride, side)
     grid = math.ceil(height / side), math.ceil(width / side)
     return (
