@@ -30,7 +30,7 @@ def gap(ours, exact):
     return (ours - exact).norm() / exact.norm().clamp(min=1e-2)
 
 
-def assert_close_to_float64(fast, literal, *inputs, tolerance=4e-5):
+def assert_close_to_float64(fast, literal, *inputs, tolerance=2e-5):
     """In the output, and in every input's gradient."""
     results = []
     for function, dtype in ((fast, torch.float32), (literal, torch.float64)):
@@ -48,6 +48,7 @@ def assert_convolution_is_torchs(shape, outputs, stride):
         lambda x, w: channels_last(functional.conv2d(channels_first(x), channels_first(w), None, stride, 1)),
         torch.randn(shape),
         torch.randn(outputs, 3, 3, shape[3]),
+        tolerance=4e-5,
     )
 
 
