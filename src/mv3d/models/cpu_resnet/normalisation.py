@@ -27,7 +27,6 @@ def normalise(
     mean, squares = _sums(values, values, values, False) / rows
     variance = (squares - mean.square()).clamp(min=0)
     track(norm, mean.float(), variance.float(), rows)
-    norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     statistics = mean, (variance + norm.eps).rsqrt()
     return _Normalisation.apply(x, norm.weight, norm.bias, shortcut, statistics, relu, pool, memory)
 

@@ -13,7 +13,7 @@ from mv3d.datasets.collections import Collection, mesh_collection
 from mv3d.datasets.folder import TEMPORARY, Folder
 from mv3d.datasets.receipts import Failure, are_unchanged
 from mv3d.errors import UsageError
-from mv3d.models import MODELS, Parts
+from mv3d.models import Parts, build_network
 from mv3d.pipelines.inference.engine import Engine
 from mv3d.pipelines.inference.index_files import (
     MODEL,
@@ -117,7 +117,7 @@ def _bare_backbone(name: str, device: str | None) -> Engine:
     """A run that was never trained, and has no classes."""
     hardware, architecture = choose_hardware(device, exact=True), Architecture(1, name, IMAGE_SIZE)
     parts = Parts(architecture, pretrained=True)
-    network = MODELS["mean-pool"].build(parts).to(hardware.device).eval()
+    network = build_network("mean-pool", parts).to(hardware.device).eval()
     recipe = view_recipe(RenderSettings(mesh_dir="", config="circle"))
     recipe["normalisation"] = Catalog("", None).normalisation
     architecture = replace(architecture, backbone=parts.views.architecture)

@@ -15,7 +15,7 @@ from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import index_split
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.models import Parts, find_model
+from mv3d.models import Parts, build_network, find_model
 from mv3d.models.base import Network, Tensors
 from mv3d.settings import Location
 from mv3d.settings.architecture import Architecture
@@ -80,4 +80,5 @@ def build_model(
     """A bare nn.Module. `config` is view-GCN's rig, and `variant` takes train's settings for the model."""
     cameras = rig_cameras(config, image_size).positions.tolist()
     architecture = Architecture(classes, backbone, image_size, cameras, variant=variant)
-    return find_model(model, list(variant)).build(Parts(architecture, pretrained))
+    find_model(model, list(variant))
+    return build_network(model, Parts(architecture, pretrained))

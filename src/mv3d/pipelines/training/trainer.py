@@ -36,7 +36,7 @@ class _Objective(nn.Module):
         self.network, self.stage, self.weights = network, stage, weights
 
     def forward(self, inputs: Tensors, labels: Tensor) -> Tensor:
-        output = self.network(inputs) if self.stage.extractor_rate else self.network.head(inputs)
+        output = self.network.head(self.network.extract(inputs) if self.stage.extractor_rate else inputs)
         return training_loss(output, labels, self.weights, self.stage.label_smoothing)
 
 
