@@ -79,6 +79,7 @@ def tuned_stages(task: Task, backbone_epochs: int, point_epochs: int, head_epoch
     head = stage(
         name="head", model=task.model, epochs=head_epochs, min_steps=30 * head_epochs, batch_size=32,
         learning_rate=2e-3 if task.model in ("mvcnn", "mean-pool") else 5e-4, extractor_rate=0,
+        swapped_clouds=0.5 if len(task.inputs) > 1 else 0.0,
     )  # fmt: skip
     stages = [extractors[kind] for kind in task.inputs]
     return stages if task.model == "dgcnn" else [*stages, head]

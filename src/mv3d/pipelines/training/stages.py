@@ -30,6 +30,8 @@ class Stage:
     augment: bool = False
     turn: bool = False
     """On a dataset of random poses, draw new ones."""
+    swapped_clouds: float = 0.0
+    """The share of a batch that gets another shape's cloud, and half of that shape's label."""
     label_smoothing: float = 0.0
     balance_classes: bool = False
 

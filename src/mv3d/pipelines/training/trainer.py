@@ -36,8 +36,21 @@ class _Objective(nn.Module):
         self.network, self.stage, self.weights = network, stage, weights
 
     def forward(self, inputs: Tensors, labels: Tensor) -> Tensor:
+        """labels: (B, L), which count equally."""
         output = self.network.head(self.network.extract(inputs) if self.stage.extractor_rate else inputs)
-        return training_loss(output, labels, self.weights, self.stage.label_smoothing)
+        losses = [training_loss(output, own, self.weights, self.stage.label_smoothing) for own in labels.unbind(1)]
+        return torch.stack(losses).mean()
+
+
+def _swap_clouds(inputs: Tensors, labels: Tensor, share: float) -> tuple[Tensors, Tensor]:
+    """Pass the first clouds of a shuffled batch on by one row. Returns the labels of the views and of the clouds.
+
+    Both extractors have learnt the training shapes, so a head would never see them disagree, and would heed only one.
+    """
+    if not (count := round(share * len(labels))):
+        return inputs, labels[:, None]
+    clouds, others = (torch.cat([rows[:count].roll(1, 0), rows[count:]]) for rows in (inputs["points"], labels))
+    return inputs | {"points": clouds}, torch.stack([labels, others], dim=1)
 
 
 class Trainer:
@@ -73,6 +86,7 @@ class Trainer:
         """Returns the loss, still on the device."""
         for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * rate_factor
+        inputs, labels = _swap_clouds(inputs, labels, self.stage.swapped_clouds)
         passes, losses = max(1, min(self._passes, len(labels) // 2)), []  # batch normalisation needs two rows
         for number in range(passes):
             rows = slice(len(labels) * number // passes, len(labels) * (number + 1) // passes)
