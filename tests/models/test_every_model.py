@@ -76,6 +76,21 @@ def test_backbones_take_any_size_and_report_their_width(name, size, width):
     assert backbone(torch.rand(2, 3, 1, size, size)).shape == (2, 3, backbone.width) == (2, 3, width)
 
 
+def test_only_attention_that_is_trained_in_bfloat16_on_a_cpu_is_not_fused():
+    torch.manual_seed(0)
+    backbone, views = Backbone("test_vit", 32, pretrained=False), torch.rand(2, 2, 1, 32, 32)
+    backbone.net.blocks[:2].requires_grad_(False)
+
+    def fused():
+        return [block.attn.fused_attn for block in backbone.net.blocks]
+
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = backbone(views)
+    assert fused() == [True] * 2 + [False] * 4
+    torch.testing.assert_close(rounded.float(), backbone(views), atol=0.05, rtol=0)
+    assert all(fused())
+
+
 def test_pretrained_weights_load_from_a_folder_and_see_gray_as_normalised_rgb(tmp_path):
     source = timm.create_model("test_resnet").eval()
     timm.models._hub.save_for_hf(source, tmp_path, safe_serialization=True)

@@ -20,6 +20,8 @@ _ALEXNET_MIN_SIZE = 63
 _PLAIN_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 _LEAST_PIXELS_FOR_KERNELS = 300_000
 """In a batch. On fewer, transforming the weights costs about what it saves."""
+_LARGEST_PLAIN_SIDE = 256
+"""Plain attention's memory grows with the fourth power of the side."""
 
 
 class Backbone(nn.Module):
@@ -48,13 +50,24 @@ class Backbone(nn.Module):
         if self._takes_gray:
             self.net.conv1 = GrayStem(self.net.conv1, self.mean, self.std)  # type: ignore[arg-type]
         self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._fused_attention = [own for own in self.net.modules() if getattr(own, "fused_attn", False)]
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
         self._built = repr(self.net)
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
+        self._choose_attention(views.shape[-1])
         return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+
+    def _choose_attention(self, side: int) -> None:
+        """In bfloat16 on a CPU, the gradient of torch's fused attention takes up to five times as long as plain products.
+
+        Layers that need no gradient stay fused, which rounds less.
+        """
+        is_slow = torch.is_grad_enabled() and torch.is_autocast_enabled("cpu") and side <= _LARGEST_PLAIN_SIDE
+        for layer in self._fused_attention:
+            layer.fused_attn = not (is_slow and any(own.requires_grad for own in layer.parameters()))  # type: ignore[assignment]
 
     def encode(self, images: Tensor) -> Tensor:
         if not (self._takes_gray and images.shape[1] == 1):
