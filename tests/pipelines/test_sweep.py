@@ -73,6 +73,19 @@ def test_a_sweep_shares_first_stages_changes_no_weight_by_it_and_resumes(prepare
         mv3d.sweep(mv3d.SweepSettings(**common, **SMALL | {"epochs": 2}))
 
 
+def test_a_sweep_of_an_earlier_recipe_gives_its_table_but_takes_no_more_seeds(prepared, tmp_path):
+    common = {"set": "pvrnet", "data": prepared / "data", "out": tmp_path, "views": "views-circle-32"} | SMALL
+    table, path = mv3d.sweep(mv3d.SweepSettings(**common)).table, tmp_path / "pvrnet/seed-0/run.json"
+    record = json.loads(path.read_text())
+    for stage in record["stages"]:
+        del stage["swapped_clouds"]
+    path.write_text(json.dumps(record))
+    assert mv3d.sweep(mv3d.SweepSettings(**common)).table == table
+    with pytest.raises(mv3d.UsageError, match="another release's"):
+        mv3d.sweep(mv3d.SweepSettings(seeds=2, **common))
+    assert not (tmp_path / "pvrnet/seed-1").exists()
+
+
 def test_cross_validation_scores_each_run_on_its_own_fold(prepared, tmp_path):
     result = mv3d.sweep(mv3d.SweepSettings(set="dgcnn", data=prepared / "data", out=tmp_path, folds=2, **SMALL))
     scores = [json.loads(path.read_text()) for path in tmp_path.glob("dgcnn/*/eval-test/scores.json")]

@@ -20,7 +20,7 @@ from mv3d.models import find_model
 from mv3d.pipelines.experiments.sets import rows_of
 from mv3d.pipelines.scoring.running import run_on_split
 from mv3d.pipelines.scoring.scores import Scores
-from mv3d.pipelines.training.planning import check_unchanged, variant_of
+from mv3d.pipelines.training.planning import check_same_recipe, check_unchanged, variant_of
 from mv3d.pipelines.training.runs import is_finished
 from mv3d.pipelines.training.team import is_launched
 from mv3d.pipelines.training.train import train_sharing
@@ -68,15 +68,14 @@ def sweep(settings: SweepSettings) -> SweepResult:
     repeats = _planned_runs(settings, out)
     if {"table.md", "table.csv"} & set(out.children()) and not any(Path(out.location).glob("*/seed-0*/run.json")):
         raise UsageError(f"{out} holds a table that no sweep wrote. Choose a new or empty folder for --out.")
+    _check_finished(repeats)
     scores: dict[str, list[Scores]] = defaultdict(list)
     right: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for repeat, runs in repeats.items():
         shared = Path(out.location, f".shared-{repeat}")
         for name, run in runs.items():
             log.info("%s, %s", name, repeat)
-            if is_finished(Folder.at(str(run.out))):
-                check_unchanged(run)
-            else:
+            if not _is_finished(run):
                 train_sharing(run, shared)
             own = EvalSettings(run=str(run.out), data=run.data, split=settings.split, device=run.device)
             scoring = run_on_split(own, shared)
@@ -118,6 +117,21 @@ def _planned_runs(settings: SweepSettings, out: Folder) -> dict[str, dict[str, T
                 find_model(run.model, list(variant_of(run)))
                 repeats[repeat][name] = run
     return repeats
+
+
+def _is_finished(run: TrainSettings) -> bool:
+    return is_finished(Folder.at(str(run.out)))
+
+
+def _check_finished(repeats: dict[str, dict[str, TrainSettings]]) -> None:
+    """That the runs which are kept are like those still to be trained."""
+    planned = [(name, run) for runs in repeats.values() for name, run in runs.items()]
+    finished = [(name, run) for name, run in planned if _is_finished(run)]
+    for _, run in finished:
+        check_unchanged(run)
+    if len(finished) < len(planned):
+        for run in dict(finished).values():  # one of each row
+            check_same_recipe(run)
 
 
 def _row(name: str, scores: list[Scores], right: dict[str, list[bool]], reference: dict[str, list[bool]]) -> Row:

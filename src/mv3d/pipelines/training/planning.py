@@ -16,7 +16,7 @@ from mv3d.datasets.index import content_digest
 from mv3d.errors import UsageError
 from mv3d.models import MODELS, Parts, build_network, find_model
 from mv3d.models.base import Network
-from mv3d.pipelines.training.devices import Hardware
+from mv3d.pipelines.training.devices import Hardware, choose_hardware
 from mv3d.pipelines.training.loop import seed_torch
 from mv3d.pipelines.training.presets import PRESETS, Task
 from mv3d.pipelines.training.runs import Run, read_run
@@ -73,6 +73,20 @@ def check_unchanged(settings: TrainSettings) -> None:
     _, columns, shapes = _data(settings)
     found, wanted = _deciding(run.settings), _deciding(asdict(settings))
     refuse_another(out, found | {"data": run.trained_on}, wanted | {"data": content_digest(shapes.training, columns)})
+
+
+def check_same_recipe(settings: TrainSettings) -> None:
+    """That the preset still means what it meant when the finished run in `out` was trained. This builds the model."""
+
+    def recipe(run: Run) -> str:
+        return json.dumps([[asdict(Stage(**stage)) for stage in run.stages], run.architecture.unit_embedding])
+
+    out = Folder.at(str(settings.out))
+    if recipe(read_run(out)) != recipe(make_plan(settings, choose_hardware("cpu")).run):
+        raise UsageError(
+            f"{out} holds a run with another release's {settings.preset} recipe, so new runs could not share a table "
+            "with it. Choose another --out, or delete it."
+        )
 
 
 def _data(settings: TrainSettings) -> tuple[Catalog, dict[str, Column], Division]:
