@@ -61,7 +61,7 @@ class Backbone(nn.Module):
         return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
 
     def _choose_attention(self, side: int) -> None:
-        """In bfloat16 on a CPU, the gradient of torch's fused attention takes up to five times as long as plain products.
+        """In bfloat16 on a CPU, training fused attention takes up to five times as long as plain products.
 
         Layers that need no gradient stay fused, which rounds less.
         """
