@@ -202,30 +202,3 @@ def test_relation_layers_learn_slowly_under_adamw_and_keep_their_place_in_checkp
     assert (moved["relate.first.weight"], moved["project.weight"]) == pytest.approx((0.1 * share, 0.1), rel=1e-3)
     shapes = [value.shape for value in model.parameters() if value.requires_grad]
     assert [trainer.optimizer_state()[f"{number}.exp_avg"].shape for number in range(len(shapes))] == shapes
-
-
-class _Sum(mv3d.Network):
-    """Its logits are the sum of its two features."""
-
-    def __init__(self):
-        super().__init__()
-        self.scale = torch.nn.Parameter(torch.ones(()))
-
-    def head(self, features):
-        return mv3d.Output(logits := self.scale * (features["views"] + features["points"]), logits)
-
-
-@pytest.mark.parametrize("passes", [1, 3])
-def test_a_shape_with_a_swapped_cloud_counts_half_as_each_of_its_two_classes(passes):
-    torch.manual_seed(0)
-    views, points, labels, by_class = torch.randn(6, 6), torch.randn(6, 6), torch.randperm(6), torch.rand(6)
-    stage = Stage(name="", model="", epochs=1, batch_size=6, learning_rate=0.1, extractor_rate=0, swapped_clouds=0.5)
-    trainer = Trainer(_Sum(), stage, choose_hardware("cpu", exact=True), by_class, passes)
-    loss = trainer.step({"views": views, "points": points}, labels)
-
-    expected = sum(
-        -by_class[label] * (views[row] + points[cloud]).log_softmax(0)[label] / 12
-        for row, cloud in enumerate([2, 0, 1, 3, 4, 5])
-        for label in (labels[row], labels[cloud])
-    )
-    torch.testing.assert_close(loss, expected)

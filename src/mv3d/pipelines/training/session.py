@@ -25,6 +25,8 @@ from mv3d.stream.augmentation import Augmentation
 from mv3d.stream.loader import Stream
 
 _STEPS_THAT_REPAY_COMPILING = 5000
+_LEVEL_LOSSES = 0.4
+"""On validation, swapping clouds helped at gaps of up to 0.2, and did harm at 0.6."""
 
 
 @dataclass
@@ -89,6 +91,8 @@ class Session:
         training, validation = self.plan.shapes.training, self.plan.shapes.validation
         weights = _class_weights(training, self.plan.run.architecture.classes) if stage.balance_classes else None
         network, passes = self.plan.networks[stage.model], self.settings.accumulate
+        if stage.swapped_clouds and not self._extractors_are_level():
+            stage = replace(stage, swapped_clouds=0.0)
         trainer = Trainer(network, stage, self.hardware, weights, passes, self._compiled(stage))
         if self.state.optimizer:
             trainer.restore_optimizer(self.state.optimizer)
@@ -103,6 +107,11 @@ class Session:
                 else:
                     copy_into(trainer.changing(), best)
                     self._advance([metrics])
+
+    def _extractors_are_level(self) -> bool:
+        """Whether this run trained both, and they learnt about equally well. A much weaker one is best not heeded."""
+        losses = [kept_epoch(self.history(stage)).loss for stage in self.plan.stages if stage.extractor_rate]
+        return len(losses) == 2 and abs(losses[0] - losses[1]) < _LEVEL_LOSSES
 
     def _advance(
         self,

@@ -31,7 +31,7 @@ class Stage:
     turn: bool = False
     """On a dataset of random poses, draw new ones."""
     swapped_clouds: float = 0.0
-    """The share of a batch that gets another shape's cloud, and half of that shape's label."""
+    """The share of a batch that gets another shape's cloud, and half of its label, if the extractors are level."""
     label_smoothing: float = 0.0
     balance_classes: bool = False
 
