@@ -1,6 +1,6 @@
 import pytest
 import torch
-from runs import train
+from runs import train, weights
 
 import mv3d
 from mv3d.pipelines.training import session
@@ -53,3 +53,11 @@ def test_clouds_are_swapped_only_after_both_extractors_learnt_about_equally(
     monkeypatch.setattr(session, "fit", fit)
     train(prepared, tmp_path, "pvrnet", freeze=freeze)
     assert (shares["dgcnn"], shares["head"]) == (0, share)
+
+
+def test_starting_from_both_baselines_gives_the_weights_of_one_command(prepared, tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_LEVEL_LOSSES", 10)
+    for model in ("mvcnn", "dgcnn", "pvrnet"):
+        train(prepared, tmp_path / model, model)
+    train(prepared, tmp_path / "started", "pvrnet", start_from=(tmp_path / "mvcnn", tmp_path / "dgcnn"))
+    torch.testing.assert_close(weights(tmp_path / "started"), weights(tmp_path / "pvrnet"), rtol=0, atol=0)

@@ -121,7 +121,8 @@ def make_plan(settings: TrainSettings, hardware: Hardware) -> Plan:
         hardware=str(hardware),
         trained_on=content_digest(shapes.training, columns),
     )
-    parts, taken = Parts(run.architecture, settings.pretrained), _earlier_extractors(settings, run)
+    parts, (taken, losses) = Parts(run.architecture, settings.pretrained), _earlier_extractors(settings, run)
+    run = replace(run, extractor_losses=losses)
     for kind in model.inputs:
         seed_torch(settings.seed, kind)
         setattr(parts, kind, taken[kind] if kind in taken else getattr(parts, kind))
@@ -189,8 +190,10 @@ def _sized(stage: Stage, settings: TrainSettings, shapes: int, ranks: int) -> St
     return replace(stage, batch_size=each * ranks, epochs=epochs)
 
 
-def _earlier_extractors(settings: TrainSettings, run: Run) -> dict[str, nn.Module]:
+def _earlier_extractors(settings: TrainSettings, run: Run) -> tuple[dict[str, nn.Module], dict[str, float]]:
+    """By kind, and their training losses where those are known."""
     extractors: dict[str, nn.Module] = {}
+    losses: dict[str, float | None] = {}
     for location in settings.start_from:
         earlier, network = load_run(Folder.at(location))
         if problem := _why_not_reusable(earlier, run):
@@ -198,7 +201,8 @@ def _earlier_extractors(settings: TrainSettings, run: Run) -> dict[str, nn.Modul
                 f"{location} cannot start this run: {problem}. Train it with this run's data and settings."
             )
         extractors |= dict(network.extractors.items())
-    return extractors
+        losses |= {kind: earlier.extractor_losses.get(kind) for kind in network.extractors}
+    return extractors, {kind: loss for kind, loss in losses.items() if loss is not None}
 
 
 def _why_not_reusable(earlier: Run, run: Run) -> str | None:

@@ -36,6 +36,8 @@ class Run:
     hardware: str | None = None
     trained_on: str | None = None
     """A digest of the training shapes."""
+    extractor_losses: dict[str, float] = field(default_factory=dict)
+    """By kind: the training loss with which this run, or the one that it started from, left each extractor."""
     temperature: float | None = None
     """Logits divided by this give probabilities that were calibrated on the validation shapes."""
 

@@ -1,5 +1,6 @@
 """Training a plan's stages one after another, with a checkpoint after every epoch."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -27,6 +28,8 @@ from mv3d.stream.loader import Stream
 _STEPS_THAT_REPAY_COMPILING = 5000
 _LEVEL_LOSSES = 0.4
 """On validation, swapping clouds helped at gaps of up to 0.2, and did harm at 0.6."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -57,6 +60,15 @@ class Session:
 
     def history(self, stage: Stage) -> list[EpochMetrics]:
         return [metrics for metrics in self.state.history if metrics.stage == stage.name]
+
+    def extractor_losses(self) -> dict[str, float]:
+        """By kind, in the last epoch that was kept of each. One that was never trained has none."""
+        return self.plan.run.extractor_losses | {
+            kind: kept_epoch(self.history(stage)).loss
+            for stage in self.plan.stages
+            if stage.extractor_rate
+            for kind in self.plan.networks[stage.model].extractors
+        }
 
     def inputs(self, stage: Stage, entries: list[Entry]) -> InputFeed:
         """Every view of every shape, unchanged."""
@@ -92,6 +104,7 @@ class Session:
         weights = _class_weights(training, self.plan.run.architecture.classes) if stage.balance_classes else None
         network, passes = self.plan.networks[stage.model], self.settings.accumulate
         if stage.swapped_clouds and not self._extractors_are_level():
+            log.info("No clouds are swapped: the extractors are not known to have learnt about equally well.")
             stage = replace(stage, swapped_clouds=0.0)
         trainer = Trainer(network, stage, self.hardware, weights, passes, self._compiled(stage))
         if self.state.optimizer:
@@ -109,8 +122,8 @@ class Session:
                     self._advance([metrics])
 
     def _extractors_are_level(self) -> bool:
-        """Whether this run trained both, and they learnt about equally well. A much weaker one is best not heeded."""
-        losses = [kept_epoch(self.history(stage)).loss for stage in self.plan.stages if stage.extractor_rate]
+        """Whether both learnt, and about equally well. A much weaker one is best not heeded."""
+        losses = list(self.extractor_losses().values())
         return len(losses) == 2 and abs(losses[0] - losses[1]) < _LEVEL_LOSSES
 
     def _advance(

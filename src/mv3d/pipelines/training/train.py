@@ -104,7 +104,8 @@ def _open_session(
 
 def _finish(session: Session, folder: Folder, name: str) -> None:
     """Calibrate on the validation shapes, if there are any, and write the report and the run."""
-    plan, run, last = session.plan, session.plan.run, session.plan.stages[-1]
+    plan, last = session.plan, session.plan.stages[-1]
+    run = replace(plan.run, extractor_losses=session.extractor_losses())
     network, (training, validation, *_), shown = plan.networks[last.model], plan.shapes, None
 
     def outputs(entries: list[Entry], every: int = 1) -> Outputs:
