@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
 
 from mv3d.errors import UsageError
 from mv3d.pipelines.cores import allowed_cores
+from mv3d.pipelines.training.cpu_linear import wide_linear_layers
 from mv3d.pipelines.training.team import Team, is_launched
 
 _MAX_LOADERS = 12
@@ -28,7 +29,8 @@ class Hardware:
     @contextmanager
     def inference(self) -> Iterator[None]:
         """No gradients. Without a half type it is true float32, which cuDNN's default is not."""
-        with torch.no_grad(), self.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        layers = wide_linear_layers() if self.device.type == "cpu" and self.half is None else nullcontext()
+        with torch.no_grad(), self.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), layers:
             yield
 
     @property
