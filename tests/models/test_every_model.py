@@ -138,3 +138,13 @@ def test_a_folder_of_pickles_or_of_a_changed_architecture_is_refused(tmp_path):
     for folder, message in (("pickled", "no model.safetensors"), ("changed", "model_args")):
         with pytest.raises(UsageError, match=message):
             Backbone(f"local-dir:{tmp_path / folder}", 64, pretrained=True)
+
+
+def test_pictures_that_shrink_to_one_pixel_get_true_gradients_under_mixed_precision():
+    torch.manual_seed(0)
+    backbone, views, gradients = Backbone("test_resnet", 16, pretrained=False), torch.rand(12, 4, 3, 16, 16), []
+    for is_mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            features = backbone(views)
+        gradients.append(torch.autograd.grad(features.float().square().mean(), list(backbone.parameters())))
+    torch.testing.assert_close(*gradients)

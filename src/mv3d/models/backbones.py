@@ -1,6 +1,7 @@
 """The image network that every view goes through."""
 
 import copy
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +23,9 @@ _LEAST_PIXELS_FOR_KERNELS = 300_000
 """In a batch. On fewer, transforming the weights costs about what it saves."""
 _LARGEST_PLAIN_SIDE = 256
 """Plain attention's memory grows with the fourth power of the side."""
+_LARGEST_EXACT_SIDE = 16
+"""Such pictures reach a strided convolution as one pixel. In bfloat16 on a CPU, torch 2.14 then gives its weights a
+wrong gradient, which is sometimes not finite."""
 
 
 class Backbone(nn.Module):
@@ -57,8 +61,9 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
-        self._choose_attention(views.shape[-1])
-        return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+        with torch.autocast("cpu", enabled=False) if views.shape[-1] <= _LARGEST_EXACT_SIDE else nullcontext():
+            self._choose_attention(views.shape[-1])
+            return self.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
 
     def _choose_attention(self, side: int) -> None:
         """In bfloat16 on a CPU, training fused attention takes up to five times as long as plain products.
