@@ -1,27 +1,24 @@
 """Bringing a catalog up to date with a collection. A shape keeps its split and shard unless the user moves it."""
 
 import hashlib
-import json
 import logging
 import math
 from collections import Counter
 from dataclasses import replace
 
 from mv3d.datasets import layouts
+from mv3d.datasets.assignment import Assignments, assign
 from mv3d.datasets.catalog import (
     DATASET_FILES,
-    FORMAT_VERSION,
     Catalog,
     Shape,
     key_of,
     read_catalog,
-    read_versioned,
     write_catalog,
 )
 from mv3d.datasets.collections import Collection
 from mv3d.datasets.folder import TEMPORARY, Folder
-from mv3d.datasets.label_files import Row, parse_labels
-from mv3d.datasets.labels import match_labels, some
+from mv3d.datasets.labels import some
 from mv3d.datasets.splits import group_keys, hold_out, name_ties
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.geometry.readers import MAX_FILE_BYTES
@@ -35,23 +32,14 @@ log = logging.getLogger(__name__)
 
 
 def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSettings) -> Catalog:
-    rows = None
-    if settings.labels:
-        folder, name = Folder.holding(settings.labels)
-        if (data := folder.read_if_present(name)) is None:
-            raise UsageError(f"There is no file {settings.labels}. Check --labels.")
-        rows = parse_labels(data, name)
     with dataset.lock("catalog"):
         old = read_catalog(dataset) or _new_catalog(collection, settings)
         check_dataset_settings(old, settings, dataset)
         if old.content != collection.content:
             raise UsageError(f"{dataset} was made from {old.content}. Choose another --out.")
-        stored = read_versioned(dataset, "labels.json")
-        listed = [Row(*row) for row in stored["rows"]] if rows is None and stored else rows
-        found = _find_shapes(collection, old.layout, listed, str(settings.labels or "the dataset's labels"))
-        new = _merge(old, found, collection, settings)
-        if rows is not None:
-            dataset.write("labels.json", json.dumps({"format_version": FORMAT_VERSION, "rows": rows}).encode())
+        assigned = assign(collection, dataset, old.layout, settings)
+        new = _merge(replace(old, layout=assigned.layout), _find_shapes(collection, assigned), collection, settings)
+        assigned.save(dataset)
         for name in dataset.children():
             if name.startswith(DATASET_FILES) and name.endswith(TEMPORARY):  # left by a scan that was killed
                 dataset.remove(name)
@@ -74,20 +62,11 @@ def check_dataset_settings(catalog: Catalog, settings: CatalogSettings, dataset:
             raise UsageError(f"{dataset} was made {made}. Leave {flag(name)} out, or choose another --out.")
 
 
-def _find_shapes(collection: Collection, layout: str, rows: list[Row] | None, file: str) -> dict[str, Shape]:
+def _find_shapes(collection: Collection, assigned: Assignments) -> dict[str, Shape]:
     """By key, without shards, and with only the splits that are given."""
-    if rows is not None and layout == "class/file":  # the list replaces the folders' meaning, so any depth will do
-        layout = "flat"
-    placements = layouts.place(layout, list(collection.shapes))
-    if others := [source for source in collection.shapes if source not in placements]:
-        log.warning("%d meshes are no part of %s, and are left out, such as %s.", len(others), layout, others[0])
-    listed = None if rows is None else match_labels(rows, placements, file)
     found: dict[str, Shape] = {}
-    for source, (label, split, _) in placements.items():
-        shape = Shape(key_of(source), source, label, split or "", "", collection.shapes[source])
-        if listed is not None:
-            row = listed.get(source, Row(0, "", "", "", "", ""))
-            shape = shape._replace(label=row.label or None, split=row.split or shape.split, group=row.group or None)
+    for source, (label, split, group) in assigned.shapes.items():
+        shape = Shape(key_of(source), source, label, split or "", "", collection.shapes[source], group)
         if found.setdefault(shape.key, shape) is not shape:
             raise Mv3dError(f"Two files are called {source}, with their accents encoded differently. Rename one.")
     return found

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
 from mv3d.geometry.paint import Paint
-from mv3d.settings import Axis
+from mv3d.settings import MILLIMETRES, Axis, Unit
 
 MAX_FACES = 20_000_000
 
@@ -23,6 +23,14 @@ class Mesh:
     """The up axis that the file or its format states."""
     tolerance: dict[str, float] | None = None
     """How finely curved surfaces were cut into triangles, where mv3d did that."""
+    millimetres: float | None = None
+    """The length of one unit of `vertices`, where the file or its format declares it."""
+    warnings: tuple[str, ...] = ()
+    """What the file names and was not found, or was left out, each as a clause such as "its texture a.png is lost"."""
+
+    def unit_length(self, units: Unit | None) -> float:
+        """In millimetres. `units` serves a file that declares none."""
+        return self.millimetres or MILLIMETRES[units or "mm"]
 
 
 def check_face_count(count: int) -> None:

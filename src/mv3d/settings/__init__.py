@@ -1,6 +1,6 @@
 """One frozen dataclass for each command: the only source of its flags, their help, and what is saved with a result."""
 
-from mv3d.settings.base import Axis, LayoutName, Location, Rotation, Settings, flag
+from mv3d.settings.base import MILLIMETRES, Axis, LayoutName, Location, Rotation, Settings, Unit, flag
 from mv3d.settings.inference import ExportSettings, IndexSettings, PredictSettings, SearchSettings
 from mv3d.settings.offline import (
     CatalogSettings,
@@ -30,6 +30,7 @@ from mv3d.settings.training import (
 )
 
 __all__ = [
+    "MILLIMETRES",
     "Axis",
     "CatalogSettings",
     "ColumnSettings",
@@ -58,6 +59,7 @@ __all__ = [
     "Shrec17Settings",
     "SweepSettings",
     "TrainSettings",
+    "Unit",
     "ViewGCNVariant",
     "ViewSettings",
     "WorkerSettings",

@@ -9,6 +9,8 @@ from mv3d.errors import UsageError
 
 Axis = Literal["x", "y", "z"]
 Rotation = Literal["none", "upright", "any"]
+Unit = Literal["mm", "cm", "m", "inch"]
+MILLIMETRES: dict[Unit, float] = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4}
 LayoutName = Literal[
     "class/split/file",
     "split/class/file",

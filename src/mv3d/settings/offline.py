@@ -3,25 +3,31 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from mv3d.settings.base import MAX_POINTS, MAX_SIZE, Axis, LayoutName, Location, Rotation, Settings
+from mv3d.settings.base import MAX_POINTS, MAX_SIZE, Axis, LayoutName, Location, Rotation, Settings, Unit
 
 
 @dataclass(frozen=True, kw_only=True)
 class CatalogSettings(Settings):
     """What every command that may make a catalog takes."""
 
-    RANGES: ClassVar = {"shard_size": (1, 100_000)}
+    RANGES: ClassVar = {"shard_size": (1, 100_000), "max_pruned": (0, 10**9)}
 
     out: Location | None = None
     """The dataset's folder or URL. Without it: <name of the input folder>-mv3d, in the working directory."""
     layout: LayoutName | None = None
     """How paths give classes and splits. Without it, it is recognised. The dataset remembers it."""
     labels: Location | None = None
-    """A CSV file that gives each file's label, and perhaps its split and group. The dataset keeps a copy."""
+    """A CSV or XLSX sheet that gives each file's label, and perhaps its split and group. The dataset keeps a copy."""
+    file_column: str | None = None
+    """The heading of the sheet's column of file names. Without it: the column that matches the files."""
+    label_column: str | None = None
+    """The heading of the sheet's column of labels. Without it, it is recognised."""
     shard_size: int = 256
     """The most shapes in a new shard."""
     prune: bool = False
     """Drop from the dataset the shapes whose files are gone."""
+    max_pruned: int | None = None
+    """Let --prune drop up to this many shapes. Without it, a large loss is refused."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +41,8 @@ class ScanSettings(CatalogSettings):
     the rest. The dataset remembers it."""
     rotate: Rotation | None = None
     """Give each shape a random pose: about the up axis, or any. The dataset remembers it."""
+    units: Unit | None = None
+    """The unit of the files that declare none, such as STL and OBJ. Without it: mm. The dataset remembers it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from mv3d.geometry.readers import check_file_size
 from mv3d.pipelines.prepare.recipes import Maker, cloud_members, is_painted, open_maker
 from mv3d.pipelines.prepare.sources import Sources
 from mv3d.render import choose_backend
-from mv3d.settings import Axis, Rotation
+from mv3d.settings import Axis, Rotation, Unit
 
 if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
@@ -50,6 +50,8 @@ class Job:
     """Turn each shape onto its principal axes."""
     cloud_size: int | None = None
     """With it, files of at least this many points are taken as well as meshes."""
+    units: Unit | None = None
+    """Of the files that declare none."""
 
 
 class Task(NamedTuple):
@@ -170,4 +172,5 @@ class Preparer:
             return members, {"extents": extents.tolist()}
         surface = self.surface(read)
         about = {"extents": surface.extents.tolist(), "file_to_world": (surface.file_to_world + 0.0).tolist()}
-        return self.make(surface), about | {"tolerance": read.tolerance}
+        about["size_mm"] = (surface.extents * read.unit_length(self.job.units)).tolist()
+        return self.make(surface), about | {"declared_unit_mm": read.millimetres, "tolerance": read.tolerance}
