@@ -1,5 +1,6 @@
 """How a file's path gives its class and split."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -87,3 +88,8 @@ def _misfit_error(layout: str, misfits: list[str], total: int) -> UsageError:
         f"{len(misfits):,} of {total:,} shapes do not fit the layout {layout}, such as {misfits[0]}. Move them, name "
         "the folder one level up or down, or give --layout or --labels."
     )
+
+
+def stem_of(source: str) -> str:
+    """The path without its extension, and without the `.gz` that may follow it."""
+    return os.path.splitext(source[:-3] if source.lower().endswith(".gz") else source)[0]  # noqa: PTH122 (much faster)
