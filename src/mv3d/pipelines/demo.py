@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import FolderKind, claim_folder
 from mv3d.geometry.generated import KINDS, generate, off_text
 from mv3d.pipelines.prepare.commands import render_views, sample_points
 from mv3d.pipelines.scoring.evaluation import evaluate
@@ -20,9 +21,18 @@ class DemoResult:
     scores: list[Scores]
 
 
+def _holds_generated_meshes(folder: Folder, name: str) -> bool:
+    kind = next(iter(KINDS))
+    return folder.read(f"{name}/{kind}/{kind}_0000.off") == off_text(generate(kind, 0)).encode()
+
+
+_DEMO = FolderKind({"meshes": _holds_generated_meshes}, vouched="dataset|view-gcn|pvrnet", may_share=True)
+
+
 def demo(settings: DemoSettings) -> DemoResult:
     """Generate shapes, make a dataset of them, train view-GCN and PVRNet, and score both. Finished steps are kept."""
     out = Path(settings.out).expanduser().resolve()
+    claim_folder(Folder.at(out), _DEMO)
     meshes, dataset = out / "meshes", out / "dataset"
     for kind in KINDS:
         for number in range(settings.shapes):

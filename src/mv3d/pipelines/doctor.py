@@ -11,8 +11,10 @@ from typing import Any
 
 import loky
 import numpy as np
+from PIL import Image
 
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import claim_file, png_of, signed_png, starts_with
 from mv3d.errors import Mv3dError
 from mv3d.pipelines.cores import allowed_cores
 from mv3d.settings import DoctorSettings
@@ -26,6 +28,8 @@ _EXTRAS = {
     "onnx": "onnxscript",
 }
 _SECONDS_FOR_A_CHECK = 180
+_UNSIGNED_PICTURE = rb"\x89PNG.{8}IHDR\0\0\x02\x80\0\0(\0\xa0|\x01\x40|\x01\xe0)\x08\0{4}.{8}IDAT\x78\x01"
+"""As format 1 wrote it: one to three rows of four gray views of 160 pixels, with no other chunk, at zlib's level 1."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class DoctorResult:
 
 def doctor(settings: DoctorSettings) -> DoctorResult:
     """Each driver is tried in a process of its own, so that one that crashes is a finding too."""
+    folder, file = claim_file(settings.out, _is_our_picture)
     system = (
         f"mv3d {version('mv3d')}, Python {platform.python_version()}, {platform.platform()}, {allowed_cores()} cores"
     )
@@ -73,11 +78,12 @@ def doctor(settings: DoctorSettings) -> DoctorResult:
     if not rows:
         raise Mv3dError(f"No backend draws. The cpu backend says: {findings[2].detail}")
 
-    from mv3d.render.png import encode_png
+    folder.write(file, signed_png(Image.fromarray(np.vstack(rows)), "doctor"))
+    return DoctorResult([*findings, *map(_extra, _EXTRAS)], str(folder / file))
 
-    folder, name = Folder.holding(settings.out)
-    folder.write(name, encode_png(np.vstack(rows)))
-    return DoctorResult([*findings, *map(_extra, _EXTRAS)], str(folder / name))
+
+def _is_our_picture(folder: Folder, name: str) -> bool:
+    return png_of("doctor")(folder, name) or starts_with(_UNSIGNED_PICTURE)(folder, name)
 
 
 def _egl_devices() -> tuple[str, None]:

@@ -13,8 +13,8 @@ from mv3d.datasets.columns import POINTS_MEMBER, Column, list_columns, view_coun
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import Entry, read_packed
 from mv3d.datasets.labels import some
+from mv3d.datasets.ownership import DATASET_PAGE, claim_file
 from mv3d.datasets.shards import is_intact, load_points, unpack
-from mv3d.errors import UsageError
 from mv3d.metrics.likeness import near_pairs
 from mv3d.pipelines.prepare.commands import Refusal
 from mv3d.reports.pages import render_page
@@ -56,9 +56,7 @@ def inspect(settings: InspectSettings) -> InspectResult:
     """Verify every tar, look for duplicates, and write one HTML page."""
     dataset = Folder.at(settings.dataset)
     catalog = open_catalog(dataset)
-    folder, name = Folder.holding(settings.out or f"{dataset.name}.html")
-    if (old := folder.read_if_present(name)) and "· mv3d dataset</title>".encode() not in old:
-        raise UsageError(f"{folder / name} is some other file. Choose another --out.")
+    folder, name = claim_file(settings.out or f"{dataset.name}.html", DATASET_PAGE)
 
     states = []
     refused: set[Refusal] = set()

@@ -1,14 +1,13 @@
 """merge: a dataset's columns, joined into single tars for other loaders."""
 
-import re
 from dataclasses import dataclass
 
 from mv3d.datasets.catalog import dump_json, open_catalog
 from mv3d.datasets.columns import find_column, list_columns
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import index_shards, read_packed
+from mv3d.datasets.ownership import MERGED, claim_folder, is_draft, is_shard
 from mv3d.datasets.shards import TAR_END, pack, unpack
-from mv3d.errors import UsageError
 from mv3d.reports.progress import progress
 from mv3d.settings import MergeSettings
 
@@ -30,14 +29,12 @@ def merge(settings: MergeSettings) -> MergeResult:
     catalog = open_catalog(dataset)
     kinds = [kind for kind in ("views", "points") if getattr(settings, kind) or list_columns(dataset, kind)]
     columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in kinds or ["views"]}
-    present = out.children()
-    if present and _ABOUT not in present:
-        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
+    claim_folder(out, MERGED)
     for _ in index_shards(catalog, columns, list(catalog.shards)):  # refuse before anything is replaced
         pass
 
-    for name in present:
-        if re.fullmatch(r"[a-z]+-\d{6}\.tar(\.\w+\.tmp)?", name):
+    for name in out.children():
+        if is_shard(name) or is_draft(name):
             out.remove(name)
     out.write(_ABOUT, dump_json({"classes": catalog.classes, "recipes": {c.name: c.recipe for c in columns.values()}}))
     written = 0

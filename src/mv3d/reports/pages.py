@@ -10,4 +10,4 @@ from mv3d.reports.wording import POSES, percent
 def render_page(template: str, **values: Any) -> bytes:
     pages = Environment(loader=PackageLoader("mv3d.reports", "."), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"n": "{:,}".format, "percent": percent}
-    return pages.get_template(template).render(values, poses=POSES).encode(errors="backslashreplace")
+    return pages.get_template(template).render(values, poses=POSES, template=template).encode(errors="backslashreplace")

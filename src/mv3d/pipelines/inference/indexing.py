@@ -10,7 +10,8 @@ import numpy as np
 
 from mv3d.datasets.catalog import Catalog
 from mv3d.datasets.collections import Collection, mesh_collection
-from mv3d.datasets.folder import TEMPORARY, Folder
+from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import INDEX, claim_folder, is_draft
 from mv3d.datasets.receipts import Failure, are_unchanged
 from mv3d.errors import UsageError
 from mv3d.models import Parts, build_network
@@ -30,7 +31,7 @@ from mv3d.pipelines.prepare.commands import Refusal
 from mv3d.pipelines.prepare.making import Task, file_task
 from mv3d.pipelines.prepare.recipes import view_recipe
 from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.runs import Run
+from mv3d.pipelines.training.runs import Run, is_finished
 from mv3d.pipelines.training.weights import save_run
 from mv3d.settings import IndexSettings, RenderSettings
 from mv3d.settings.architecture import Architecture
@@ -60,8 +61,7 @@ def index(settings: IndexSettings) -> IndexResult:
     """Make an index, or bring it up to date with a folder. Each folder that it is given adds its meshes."""
     collection = mesh_collection(Folder.at(settings.mesh_dir))
     out = Folder.at(settings.out or f"{collection.folder.name}-index")
-    if read_about(out) is None and out.children() and ".index.lock" not in out.children():
-        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
+    claim_folder(out, INDEX)
     with out.lock("index"):
         about, engine = _open(out, settings)
         known = _members(out)
@@ -89,7 +89,7 @@ def index(settings: IndexSettings) -> IndexResult:
 def _open(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
     if settings.run and settings.backbone:
         raise UsageError("A run has its own backbone. Leave out --backbone, or the run.")
-    about = read_about(out)
+    about = read_about(out) if is_finished(out / MODEL) or part_names(out) else None
     if settings.run or (about and not settings.backbone):
         engine = Engine.load(Folder.at(settings.run) if settings.run else out / MODEL, settings.device)
     else:
@@ -101,8 +101,8 @@ def _open(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
         about = About(
             weights, made_with, "embeddings" if settings.run else "descriptors", settings.any_pose, settings.up
         )
+        write_about(out, about)  # first, since it shows whose folder this is
         save_run(out / MODEL, engine.run, engine.network)
-        write_about(out, about)
     for differs, cause in (
         (weights != about.weights, f"with other weights, those of {about.made_with}"),
         (settings.any_pose and not about.any_pose, "without --any-pose"),
@@ -180,6 +180,6 @@ def _compact(out: Folder, dropped: set[tuple[str, str]]) -> int:
         if len(rows) < len(members):
             write_part(out, Part([members[row] for row in rows], embeddings[rows]), name)
     for name in out.children():
-        if name.endswith(TEMPORARY):
+        if is_draft(name):
             out.remove(name)
     return len(seen) - len(dropped)

@@ -1,6 +1,5 @@
 """search, and the object that `mv3d.open_index` gives."""
 
-import io
 import math
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import claim_file, png_of, signed_png
 from mv3d.errors import MeshError, Mv3dError, UsageError
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.nearest import Gallery
@@ -118,11 +118,11 @@ def search(settings: SearchSettings) -> SearchResult:
     """Find the shapes that are most like one mesh."""
     if settings.picture and not str(settings.picture).lower().endswith(".png"):
         raise UsageError(f"--picture is {settings.picture}. Give a name that ends in .png.")
+    file = claim_file(settings.picture, png_of("search"), "--picture") if settings.picture else None
     index = Index(settings.index, settings.device, settings.up)
     result = index.search(settings.mesh, settings.top, settings.size_within)
-    if not settings.picture:
+    if not file:
         return result
-    index.picture(settings.mesh, result).save(file := io.BytesIO(), "png")
-    folder, name = Folder.holding(settings.picture)
-    folder.write(name, file.getvalue())
+    folder, name = file
+    folder.write(name, signed_png(index.picture(settings.mesh, result), "search"))
     return replace(result, picture=str(folder / name))

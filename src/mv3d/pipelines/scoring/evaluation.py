@@ -6,13 +6,14 @@ import numpy as np
 
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import SCORES, claim_folder
 from mv3d.errors import UsageError
 from mv3d.metrics.paired import Difference, mcnemar_p, paired_difference
 from mv3d.metrics.retrieval import distance_retrieval
 from mv3d.pipelines.scoring.predictions import Predictions, read_predictions
 from mv3d.pipelines.scoring.ranked_lists import write_ranked_lists
 from mv3d.pipelines.scoring.running import run_on_split
-from mv3d.pipelines.scoring.scores import Scores, refuse_other_files, save_tables, score
+from mv3d.pipelines.scoring.scores import Scores, save_tables, score
 from mv3d.settings import CompareSettings, EvalSettings
 
 
@@ -31,7 +32,7 @@ def _predictions(settings: EvalSettings) -> Predictions:
 def evaluate(settings: EvalSettings) -> Scores:
     """Score a run on a split of a dataset that has its recipe, or score a file of any model's predictions."""
     if settings.out:
-        refuse_other_files(Folder.at(settings.out))
+        claim_folder(Folder.at(settings.out), SCORES)
     if _is_file(settings):
         dataset, predictions = Folder.at(settings.data) if settings.data else None, _predictions(settings)
         scores = score(predictions)

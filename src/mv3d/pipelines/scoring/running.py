@@ -11,6 +11,7 @@ from pathlib import Path
 from mv3d.datasets.catalog import digest
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
+from mv3d.datasets.ownership import RUN_PAGE, SCORES, claim_file, claim_folder
 from mv3d.errors import MachineError, UsageError
 from mv3d.pipelines.scoring.predictions import FILE, Predictions, predictions_of, read_predictions, save_predictions
 from mv3d.pipelines.scoring.report import REPORT, write_report
@@ -31,9 +32,9 @@ class Scoring:
     out: Folder
 
     def finish(self) -> Scores:
-        """Score, and write the tables and the report. The run's own report shows its own test split."""
+        """Score, and write the tables and the report."""
         folder, scores = Folder.at(self.settings.run), score(self.predictions)
-        page = folder if self.out == folder / "eval-test" else self.out
+        page = _page_folder(folder, self.out)
         with _if_writable(self.out, self.settings):
             written = replace(scores, folder=str(self.out), report=str(page / REPORT))
             save_tables(self.out, written)
@@ -56,6 +57,9 @@ def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     differences += [f"{point_count}-points"] * (point_count != run.architecture.point_count)
     name = re.sub(r"[^\w.-]", "-", "-".join(["eval", *differences, settings.split]))
     out = Folder.at(settings.out) if settings.out else folder / name
+    with _if_writable(out, settings):
+        claim_folder(out, SCORES)
+        claim_file(str(_page_folder(folder, out) / REPORT), RUN_PAGE)
     data = content_digest(subjects.entries, columns), [column.fingerprint for column in columns.values()]
     network = sha256(folder.read_if_present(WEIGHTS) or b"").hexdigest(), run.model, asdict(run.architecture)
     made_of = digest([network, run.classes, data, point_count, settings.split, subjects.listed])
@@ -70,6 +74,11 @@ def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     with _if_writable(out, settings):
         save_predictions(out, predictions)
     return Scoring(settings, run, subjects, predictions, out)
+
+
+def _page_folder(run: Folder, out: Folder) -> Folder:
+    """The run's own report shows its own test split."""
+    return run if out == run / "eval-test" else out
 
 
 @contextmanager

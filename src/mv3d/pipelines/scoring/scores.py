@@ -4,11 +4,10 @@ from dataclasses import asdict, dataclass
 
 from mv3d.datasets.catalog import csv_table, dump_json
 from mv3d.datasets.folder import Folder
-from mv3d.errors import UsageError
 from mv3d.metrics.classification import class_accuracy, confusion_matrix, wilson_interval
 from mv3d.metrics.retrieval import RECALLS, distance_retrieval
 from mv3d.metrics.shrec17 import Averages, Gallery, lists_by_class, score_lists
-from mv3d.pipelines.scoring.predictions import FILE, Predictions
+from mv3d.pipelines.scoring.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -77,11 +76,6 @@ def score(predictions: Predictions) -> Scores:
         confusion=confusion.tolist(),
         precision_recall={name: own.curve for name, own in retrieval.items() if own.curve} | {"shrec17": curve},
     )
-
-
-def refuse_other_files(folder: Folder) -> None:
-    if (present := folder.children()) and not {FILE, "scores.json"} & set(present):
-        raise UsageError(f"{folder} holds other files. Choose a new or empty folder for --out.")
 
 
 def save_tables(folder: Folder, scores: Scores) -> None:
