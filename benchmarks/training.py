@@ -1,8 +1,9 @@
 """Training speed beside `plain.py`, on one device, at equal batch and image size. Prints Markdown tables.
 
-python benchmarks/training.py [--data DATASET] [--papers-batch] [view-gcn dgcnn pvrnet loader frozen]
+python benchmarks/training.py [--data DATASET] [view-gcn dgcnn pvrnet loader frozen]
 
-`loader` and `frozen` need a dataset with the column views-dodecahedron-224.
+`loader` and `frozen` need a dataset with the column views-dodecahedron-224. On a CPU, view-gcn and pvrnet
+run only when they are named, and need 16 GB.
 """
 
 import argparse
@@ -41,7 +42,6 @@ HARDWARE = choose_hardware()
 DEVICE, ON_GPU, CLASSES = HARDWARE.device, HARDWARE.device.type == "cuda", 40
 RIGS = {"view-gcn": "dodecahedron", "dgcnn": "circle", "pvrnet": "circle"}
 PAPERS_BATCHES = {"view-gcn": 20, "dgcnn": 32, "pvrnet": 20}
-LAPTOP_BATCHES = {"view-gcn": 2, "dgcnn": 32, "pvrnet": 4}
 torch.backends.cudnn.benchmark = True
 
 
@@ -106,8 +106,8 @@ def measure_step(name, shapes, contender):
     return speed, (torch.cuda.max_memory_allocated() if ON_GPU else peak_memory() - before) / 1e6
 
 
-def step_row(name, shapes):
-    results = []
+def step_row(name):
+    shapes, results = PAPERS_BATCHES[name], []
     for contender in ("plain", "tuned", "mv3d"):
         if ON_GPU:
             results.append(measure_step(name, shapes, contender))
@@ -169,15 +169,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--data")
-    parser.add_argument("--papers-batch", action="store_true", help="as on a GPU; the plain models then need 16 GB")
     arguments = parser.parse_args()
-    batches = PAPERS_BATCHES if ON_GPU or arguments.papers_batch else LAPTOP_BATCHES
     heading = ["work", "plain, shapes/s", "tuned", "mv3d", "× plain", "× tuned", "memory, MB"]
     print(f"{HARDWARE}; torch {torch.__version__}\n\n{markdown([heading])}", end="")
     with tempfile.TemporaryDirectory() as scratch:
         others = {"loader": loader_row, "frozen": frozen_row} if arguments.data else {}
-        for name in arguments.rows or [*RIGS, *others]:
-            cells = others[name](arguments.data, Path(scratch)) if name in others else step_row(name, batches[name])
+        for name in arguments.rows or [*(RIGS if ON_GPU else ["dgcnn"]), *others]:
+            cells = others[name](arguments.data, Path(scratch)) if name in others else step_row(name)
             print(markdown([cells]).splitlines()[0], flush=True)
 
 

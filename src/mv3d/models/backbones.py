@@ -4,7 +4,7 @@ import copy
 from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import timm
 import torch
@@ -14,13 +14,9 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from mv3d.errors import Mv3dError, UsageError
-from mv3d.models.cpu_resnet.memory import Memory
 from mv3d.models.gray_stem import GrayStem, suits_gray_stem
 
 _ALEXNET_MIN_SIZE = 63
-_PLAIN_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
-_LEAST_PIXELS_FOR_KERNELS = 300_000
-"""In a batch. On fewer, transforming the weights costs about what it saves."""
 _LARGEST_PLAIN_SIDE = 256
 """Plain attention's memory grows with the fourth power of the side."""
 _LARGEST_EXACT_SIDE = 16
@@ -57,7 +53,6 @@ class Backbone(nn.Module):
         self._fused_attention = [own for own in self.net.modules() if getattr(own, "fused_attn", False)]
         with torch.no_grad():
             self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
-        self._built = repr(self.net)
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
@@ -77,30 +72,7 @@ class Backbone(nn.Module):
     def encode(self, images: Tensor) -> Tensor:
         if not (self._takes_gray and images.shape[1] == 1):
             images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        if torch.compiler.is_compiling() or not self._suits_cpu_kernels(images):
-            return self.net(images)
-        from mv3d.models.cpu_resnet.network import encode  # numba is slow to import
-
-        return encode(self.net, images, self._memory)
-
-    def _suits_cpu_kernels(self, images: Tensor) -> bool:
-        is_exact = (
-            images.device.type == "cpu" and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        )
-        is_large = images[:, 0].numel() >= _LEAST_PIXELS_FOR_KERNELS
-        return (
-            is_exact and is_large and self.architecture in _PLAIN_RESNETS and self._takes_gray and self._is_as_built()
-        )
-
-    def _is_as_built(self) -> bool:
-        """The kernels stand in for the layers, and would pass over a caller's changes to them."""
-        layers = list(self.net.modules())
-        is_hooked = any(own._forward_hooks or own._forward_pre_hooks or own._backward_hooks for own in layers)
-        return all(own.training for own in layers) and not is_hooked and repr(self.net) == self._built
-
-    def train(self, mode: bool = True) -> Self:
-        self._memory = Memory()  # what a pass kept for the next one is given back
-        return super().train(mode)
+        return self.net(images)
 
     def compile(self, *arguments: Any, **options: Any) -> None:
         """For a number of pictures, so that stages that group them differently share the compiled code."""

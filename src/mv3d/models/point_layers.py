@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mv3d.models.batch_norm import direction_of, track
 from mv3d.models.neighbours import (
     by_clouds,
     flat_neighbours,
@@ -21,6 +20,20 @@ from mv3d.models.neighbours import (
     neighbour_mean,
     neighbour_values,
 )
+
+
+def _direction_of(scale: Tensor) -> Tensor:
+    """1 where a normalisation with this scale keeps a channel's order, and -1 where it reverses it."""
+    return torch.where(scale < 0, -1.0, 1.0)
+
+
+@torch.no_grad()
+def _track(norm: nn.BatchNorm1d, mean: Tensor, variance: Tensor, rows: int) -> None:
+    """Update the running statistics, as `norm` would for a batch with these moments."""
+    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+    norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
+    norm.running_mean.lerp_(mean, norm.momentum)
+    norm.running_var.lerp_(variance * rows / (rows - 1), norm.momentum)
 
 
 class _Moments(NamedTuple):
@@ -41,7 +54,7 @@ def _scale_and_shift(norm: nn.BatchNorm1d, moments: Callable[[], _Moments]) -> t
         with _exactly(mean):
             mean, variance, rows = moments()
         variance = variance.clamp(min=0)
-        track(norm, mean, variance, rows)
+        _track(norm, mean, variance, rows)
     scale = norm.weight * (variance + norm.eps).rsqrt()
     return scale, norm.bias - mean * scale
 
@@ -80,7 +93,7 @@ def two_layer_edge_conv(
     linears: Sequence[nn.Linear], norms: Sequence[nn.BatchNorm1d], features: Tensor, neighbours: Tensor
 ) -> Tensor:
     """An EdgeConv with two layers before its max. Of the edges, only the first layer's output is stored."""
-    (own, other), direction = _split(linears[0], features), direction_of(norms[1].weight)
+    (own, other), direction = _split(linears[0], features), _direction_of(norms[1].weight)
     scale, shift = _scale_and_shift(norms[0], lambda: _edge_moments(own, other, flat_neighbours(neighbours)))
     weight = linears[1].weight * direction[:, None]
 
@@ -104,7 +117,7 @@ class EdgeConv(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         """features: (B, N, C), neighbours: (B, N, K) -> (B, N, C')"""
-        (own, other), direction = _split(self.linear, features), direction_of(self.norm.weight)
+        (own, other), direction = _split(self.linear, features), _direction_of(self.norm.weight)
         edges = flat_neighbours(neighbours)
         winners = own + direction * neighbour_max(direction * other, edges)
         scale, shift = _scale_and_shift(self.norm, lambda: _edge_moments(own, other, edges))
@@ -120,7 +133,7 @@ class PooledLayer(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight, rows = self.linear.weight, features.shape[0] * features.shape[1]
-        signed = weight * (direction := direction_of(self.norm.weight))[:, None]
+        signed = weight * (direction := _direction_of(self.norm.weight))[:, None]
 
         def winning_values(clouds: Tensor) -> tuple[Tensor, ...]:
             return linear_max(clouds, signed, exact=True), *(_sums(clouds) if self.training else ())
