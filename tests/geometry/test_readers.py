@@ -132,7 +132,7 @@ def test_numbers_are_read_as_python_reads_them(values, style):
         ("a.off", "", "empty"),
         ("a.off", "OFF\n9000000000 9000000000 0\n", "limit is 20,000,000"),
         ("a.off", "OFF\n9000000000 1 0\n0 0 0\n", "promises 9,000,000,000 vertices, but the file ends after 1"),
-        ("a.off", off().replace("3 0 0", "3,5 0 0"), "line 4 should hold three finite numbers"),
+        ("a.off", off().replace("3 0 0", "3,5,0 0 0"), "line 4 should hold three finite numbers"),
         ("a.off", off().replace("16 10", "16 9"), "more rows follow"),
         ("a.off", off().replace("4 0 1 9 8", "4 0 1 9 16"), "uses vertex 16"),
         ("a.obj", obj().replace("v 3 0 0", "v nan 0 0"), "line 2"),

@@ -88,7 +88,7 @@ def test_draco_geometry_is_decoded():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tree: tree.update(extensionsRequired=["EXT_meshopt_compression"]), "EXT_meshopt_compression"),
+        (lambda tree: tree.update(extensionsRequired=["EXT_mesh_manifold"]), "EXT_mesh_manifold"),
         (lambda tree: tree.update(extensionsUsed=["EXT_mesh_gpu_instancing"]), "EXT_mesh_gpu_instancing"),
         (lambda tree: tree["nodes"][0].update(children=[0]), "contain themselves"),
         (lambda tree: tree["nodes"][0].update(scale=[1e308, 1, 1], translation=[1e308, 0, 0]), "not a finite"),

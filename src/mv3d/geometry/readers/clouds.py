@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
 from mv3d.geometry.readers import CLOUD_FORMATS, format_of, ply
+from mv3d.geometry.readers.commas import with_decimal_points
 
 
 def read_cloud(data: bytes, name: str) -> NDArray[np.float64] | None:
@@ -34,8 +35,8 @@ def _rows(text: str) -> NDArray[np.float64]:
         first, *lines = lines
         if first.isdigit() and len(lines) < int(first):
             raise ValueError(f"it promises {int(first):,} points, and ends after {len(lines):,}")
-    # Commas separate only where nothing else does: elsewhere they may be decimal commas, which must not pass.
+    # Commas separate only where nothing else does: elsewhere they are decimal commas.
     is_csv = "," in lines[0] and not re.search(r"\d[\s;]+[-+\d]", lines[0])
-    return np.loadtxt(
-        [line.replace(";", " ") for line in lines], delimiter="," if is_csv else None, usecols=(0, 1, 2), ndmin=2
-    )
+    rows = "\n".join(lines).replace(";", " ")
+    rows = rows if is_csv else with_decimal_points(rows.encode()).decode()
+    return np.loadtxt(rows.split("\n"), delimiter="," if is_csv else None, usecols=(0, 1, 2), ndmin=2)

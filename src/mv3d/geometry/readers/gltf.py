@@ -10,14 +10,22 @@ from numpy.typing import NDArray
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_face_count, checked_mesh
 from mv3d.geometry.paint import Material, Paint, paint_of
-from mv3d.geometry.readers.gltf_data import DRACO, Document
-from mv3d.geometry.readers.reading import Reading, decode_texture
+from mv3d.geometry.readers.gltf_data import DRACO, MESHOPT, Document
+from mv3d.geometry.readers.reading import Reading
 from mv3d.geometry.rotations import quaternion_rotation
 from mv3d.geometry.scene import Node, flatten
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 _INSTANCING = "EXT_mesh_gpu_instancing"
-_UNDERSTOOD = (DRACO, "KHR_mesh_quantization", "KHR_materials_", "KHR_texture_", "EXT_texture_", "KHR_lights_")
+_UNDERSTOOD = (
+    DRACO,
+    *MESHOPT,
+    "KHR_mesh_quantization",
+    "KHR_materials_",
+    "KHR_texture_",
+    "EXT_texture_",
+    "KHR_lights_",
+)
 
 
 def read(data: bytes, reading: Reading) -> Mesh:
@@ -78,7 +86,7 @@ def read(data: bytes, reading: Reading) -> Mesh:
             return Node(_to_parent(node), (), [(index,), *node.get("children", [])])
         return Node(_to_parent(node), own, node.get("children", []))
 
-    return replace(flatten(None, describe), up="y")
+    return replace(flatten(None, describe), up="y", millimetres=1000.0)
 
 
 def _to_parent(node: dict[str, Any]) -> NDArray[np.float64]:
@@ -122,7 +130,7 @@ def _material(document: Document, index: int | None) -> tuple[Material, list[flo
     pbr = about.get("pbrMetallicRoughness", {})
     old = about.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", {})
     placing = pbr.get("baseColorTexture") or old.get("diffuseTexture") or {}
-    texture = decode_texture(document.image(placing["index"])) if placing else None
+    texture = document.texture(placing["index"]) if placing else None
     material = Material(texture, pbr.get("metallicFactor", 0.0 if old else 1.0), pbr.get("roughnessFactor", 1.0))
     return material, pbr.get("baseColorFactor", old.get("diffuseFactor", [1.0] * 3))[:3], placing
 

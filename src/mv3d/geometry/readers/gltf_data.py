@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import check_face_count
 from mv3d.geometry.readers import check_file_size
-from mv3d.geometry.readers.reading import Reading
+from mv3d.geometry.readers.reading import Reading, import_extra
 
 DRACO = "KHR_draco_mesh_compression"
+MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
 _TYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 
@@ -23,7 +24,8 @@ _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 class Document:
     def __init__(self, data: bytes, reading: Reading) -> None:
         self._reading, self._binary, self._expanded = reading, memoryview(b""), 0
-        self._buffer = cache(self._read_buffer)
+        self._decompressed_bytes = 0
+        self._buffer, self._view = cache(self._read_buffer), cache(self._read_view)
         if data.startswith(b"glTF"):
             version, promised, text_length = (int.from_bytes(data[at : at + 4], "little") for at in (4, 8, 12))
             if len(data) < max(promised, 20):
@@ -31,9 +33,13 @@ class Document:
                     f"the header promises {promised:,} bytes, but the file has {len(data):,}. Copy it again."
                 )
             if version != 2:
-                raise MeshError(f"it is glTF version {version}. Convert it to version 2.")
+                raise _other_version(f"{version}.0")
             data, self._binary = data[20 : 20 + text_length], memoryview(data)[28 + text_length : promised]
         self.tree: dict[str, Any] = json.loads(data)
+        keyed_by_name = isinstance(self.tree.get("meshes"), dict)  # as before 2.0, when the version could be left out
+        stated = str(self.tree.get("asset", {}).get("version", "1.0" if keyed_by_name else "2.0"))
+        if stated.partition(".")[0] != "2":
+            raise _other_version(stated if "." in stated else f"{stated}.0")
 
     def _read_buffer(self, index: int) -> memoryview:
         uri = self.tree["buffers"][index].get("uri")
@@ -42,8 +48,25 @@ class Document:
             raise MeshError(f"its buffer {uri[:100]!r} is missing, or outside the mesh folder. Put it beside the file.")
         return memoryview(data)
 
-    def _view(self, index: int) -> memoryview:
+    def _read_view(self, index: int) -> memoryview:
+        """Where meshopt is not required, the file also holds the plain bytes."""
         view = self.tree["bufferViews"][index]
+        for name in MESHOPT:
+            if name in view.get("extensions", {}) and name in self.tree.get("extensionsRequired", []):
+                return self._decompressed(view["extensions"][name])
+        return self._stored(view)
+
+    def _decompressed(self, packed: dict[str, Any]) -> memoryview:
+        meshopt, count, stride = import_extra("meshopt", "meshopt"), packed["count"], packed["byteStride"]
+        self._decompressed_bytes += abs(count * stride)
+        check_file_size(self._decompressed_bytes)
+        try:
+            rows = meshopt.decode_gltf_buffer(self._stored(packed), count, stride, packed["mode"], packed.get("filter"))
+        except (ValueError, RuntimeError) as error:
+            raise MeshError("its meshopt data is damaged. Export it again.") from error
+        return memoryview(rows.tobytes())
+
+    def _stored(self, view: dict[str, Any]) -> memoryview:
         data = self._buffer(view["buffer"])[view.get("byteOffset", 0) :][: view["byteLength"]]
         if len(data) != view["byteLength"]:
             raise MeshError("a buffer is shorter than the file promises. Copy it again.")
@@ -97,17 +120,22 @@ class Document:
 
         return attribute, indices.ravel().astype(np.int64)
 
-    def image(self, texture: int) -> bytes | None:
+    def texture(self, index: int) -> NDArray[np.uint8] | None:
         try:
-            about = self.tree["textures"][texture]
-            image = self.tree["images"][about.get("extensions", {}).get("EXT_texture_webp", about)["source"]]
-            return (
-                _fetch(image["uri"], self._reading.look_file)
-                if "uri" in image
-                else bytes(self._view(image["bufferView"]))
-            )
+            about = self.tree["textures"][index]
+            extensions = about.get("extensions", {})
+            sources = [extensions.get("EXT_texture_webp", about), *extensions.values()]
+            image = self.tree["images"][next(filter(lambda source: "source" in source, sources), {})["source"]]
+            if not image.get("uri", "data:").startswith("data:"):
+                return self._reading.texture(unquote(image["uri"]))
+            data = _fetch(image["uri"], lambda name: None) if "uri" in image else bytes(self._view(image["bufferView"]))
         except (LookupError, ValueError):
-            return None
+            data = None
+        return self._reading.decoded(data, f"#{index}")
+
+
+def _other_version(version: str) -> MeshError:
+    return MeshError(f"it is glTF {version[:20]}, and only glTF 2 is read. Convert it to 2.0, with gltf-pipeline say.")
 
 
 def _scaled(values: NDArray, accessor: dict[str, Any]) -> NDArray:

@@ -12,10 +12,11 @@ from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_geometry
 from mv3d.geometry.paint import PLAIN, Material, Paint, paint_of, top_left_uv, unit_colours
 from mv3d.geometry.polygons import polygon_mesh
-from mv3d.geometry.readers.reading import Reading, decode_texture
+from mv3d.geometry.readers.reading import Reading
 from mv3d.geometry.readers.text import read_obj_rows, row_error, terminated
 
-_MAP_OPTIONS = re.compile(r"^(?:-\w+(?:\s+(?:on|off|[-+.\d]+)(?=\s))+\s+)*")
+_COLOUR = re.compile(r"([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(\s+|$)){1,4}")
+_MAP_OPTIONS = re.compile(r"^(?:-\w+(?:\s+(?:on|off|[-+.,\d]+)(?=\s))+\s+)*")
 
 
 def read(data: bytes, reading: Reading) -> Mesh:
@@ -57,7 +58,7 @@ def _paint(data: bytes, indices: NDArray[np.int64], reading: Reading) -> Paint:
         elif keyword == "usemtl":
             current = names.setdefault(rest, len(names))
         elif keyword == "mtllib":
-            libraries += dict.fromkeys([rest, *rest.split()])  # one name with spaces, or several names
+            libraries += re.split(r"(?i)(?<=\.mtl)\s+", rest.replace('"', ""))  # names may hold spaces
 
     known = _materials(libraries, set(names), reading)
     colours, materials = zip(*(known.get(name, (PLAIN, Material())) for name in names), strict=True)
@@ -67,22 +68,28 @@ def _paint(data: bytes, indices: NDArray[np.int64], reading: Reading) -> Paint:
     return paint_of(len(indices), mixed, uv, corner_materials, materials)
 
 
+def _library(name: str, reading: Reading) -> bytes:
+    data = reading.look_file(name)
+    if data is not None and b"newmtl" not in data:
+        reading.warn(f"its material file {name[-100:]!r} defines no material")
+    return data or b""
+
+
 def _materials(libraries: list[str], used: set[str], reading: Reading) -> dict[str, tuple[tuple[float, ...], Material]]:
     """Each material's colour and texture. A texture replaces the colour, which exporters often leave black."""
     colours: dict[str, tuple[float, ...]] = {}
     textures: dict[str, Material] = {}
-    load = cache(lambda path: Material(decode_texture(reading.look_file(path))))
-    for library in libraries:
+    load = cache(lambda path: Material(reading.texture(path)))
+    for library in dict.fromkeys(libraries):
         name = ""
-        for keyword, rest in _statements(reading.look_file(library) or b""):
+        for keyword, rest in _statements(_library(library, reading)):
             if keyword == "newmtl":
                 name = rest
-            elif keyword == "Kd" and re.fullmatch(r"([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(\s+|$)){1,4}", rest):
-                colours[name] = tuple(map(float, (rest.split() * 3)[:3]))
+            elif keyword.lower() == "kd" and _COLOUR.fullmatch(colour := rest.replace(",", ".")):
+                colours[name] = tuple(map(float, (colour.split() * 3)[:3]))
             elif keyword.lower() == "map_kd" and name in used:
-                material = load(
-                    posixpath.join(posixpath.dirname(library.replace("\\", "/")), _MAP_OPTIONS.sub("", rest))
-                )
+                path = _MAP_OPTIONS.sub("", rest).strip('"')
+                material = load(posixpath.join(posixpath.dirname(library.replace("\\", "/")), path))
                 textures |= {name: material} if material.texture is not None else {}
     plain = {name: (colour, Material()) for name, colour in colours.items()}
     return plain | {name: ((1.0, 1.0, 1.0), material) for name, material in textures.items()}

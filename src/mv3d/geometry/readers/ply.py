@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -11,8 +12,8 @@ from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_face_count, check_geometry, cut_short
 from mv3d.geometry.paint import PLAIN, Material, Paint, paint_of, top_left_uv, unit_colours
 from mv3d.geometry.polygons import polygon_mesh
-from mv3d.geometry.readers.reading import Reading, decode_texture
-from mv3d.geometry.readers.text import read_numbers, terminated
+from mv3d.geometry.readers.reading import Reading
+from mv3d.geometry.readers.text import COMMA_REMEDY, read_numbers, terminated
 from mv3d.jit import kernel
 
 _ORDERS: dict[str, Literal["=", "<", ">"]] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -49,7 +50,12 @@ def _split(data: bytes) -> tuple[str, bool, list[_Element], int]:
 
 def _body(data: bytes, is_text: bool, start: int) -> NDArray:
     """Text is read as if every value were stored as one float64, so that one walk serves both encodings."""
-    return read_numbers(terminated(data[start:])[1], 0) if is_text else np.frombuffer(data, np.uint8)[start:]
+    if not is_text:
+        return np.frombuffer(data, np.uint8)[start:]
+    text, array = terminated(data[start:])
+    if b"," in text and (row := re.search(rb"(?<![^\r\n])[^\r\n#,]*+,[^\r\n]*", text)):
+        raise MeshError(f"the commas in the row {row[0][:60].decode(errors='replace')!r} are unclear. {COMMA_REMEDY}")
+    return read_numbers(array, 0)
 
 
 def read_faceless(data: bytes) -> NDArray[np.float64] | None:
@@ -65,7 +71,7 @@ def read_faceless(data: bytes) -> NDArray[np.float64] | None:
 def read(data: bytes, reading: Reading) -> Mesh:
     header, is_text, elements, start = _split(data)
     vertices, sizes, indices = np.empty((0, 3)), np.empty(0, np.int64), np.empty(0, np.int64)
-    body, bodies = _body(data, is_text, start), {}
+    body, bodies, strips = _body(data, is_text, start), {}, np.empty((0, 3), np.int64)
     for element in elements:
         bodies[element.name] = body, element
         if element.name == "vertex":
@@ -74,38 +80,59 @@ def read(data: bytes, reading: Reading) -> Mesh:
             check_face_count(element.rows)
             sizes, indices, used = _read_faces(body, element)
         elif element.name == "tristrips":
-            raise MeshError("it holds triangle strips. Export it with faces.")
+            lengths, corners, used = _read_faces(body, element)
+            strips = _strip_triangles(lengths, corners)
         else:
             used = _read_property(body, element, None)[2]
         body = body[used:]
     if is_text and np.isfinite(body).any():
         raise MeshError("it holds more numbers than its header promises. Export it again.")
+    if len(strips):
+        sizes, indices = np.append(sizes, np.full(len(strips), 3)), np.append(indices, strips)
+        bodies.pop("face", None)  # its colours would not cover the strips
     if not reading.painted:
         return polygon_mesh(vertices, sizes, indices)
     check_geometry(vertices, indices)
-    name = re.search(r"(?i)comment\s+TextureFile\s+([^\r\n]+)", header)
-    texture = decode_texture(reading.look_file(name[1].strip())) if name else None
-    return polygon_mesh(vertices, sizes, indices, _paint(bodies, sizes, indices, texture))
+    textures = [name.strip().strip('"') for name in re.findall(r"(?i)comment\s+TextureFile[ \t]+([^\r\n]+)", header)]
+    return polygon_mesh(vertices, sizes, indices, _paint(bodies, sizes, indices, textures, reading))
+
+
+def _strip_triangles(lengths: NDArray[np.int64], corners: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A strip ends with its row or at -1, and may turn by repeating a vertex."""
+    corners = np.insert(np.where(corners == 0xFFFFFFFF, -1, corners), np.cumsum(lengths), -1)
+    a, b, c = corners[:-2], corners[1:-1], corners[2:]
+    first = np.flatnonzero((a != -1) & (b != -1) & (c != -1) & (a != b) & (b != c) & (a != c))
+    check_face_count(len(first))
+    breaks = np.append(-1, np.flatnonzero(corners == -1))
+    odd = (first - breaks[np.searchsorted(breaks, first) - 1] - 1) % 2
+    return corners[np.stack([first + odd, first + 1 - odd, first + 2], axis=1)]
 
 
 def _paint(
-    bodies: dict[str, tuple[NDArray, _Element]], sizes: NDArray, indices: NDArray, texture: NDArray | None
+    bodies: dict[str, tuple[NDArray, _Element]], sizes: NDArray, indices: NDArray, textures: list[str], reading: Reading
 ) -> Paint:
     def columns(element: str, *spellings: str) -> NDArray | None:
         for names in map(str.split, spellings):
-            if set(names) <= bodies[element][1].properties.keys():
+            if element in bodies and set(names) <= bodies[element][1].properties.keys():
                 return np.stack([_read_property(*bodies[element], name)[1] for name in names], axis=1)
         return None
 
-    if texture is not None:
-        if (uv := columns("face", "texcoord")) is not None and len(uv) == 2 * len(indices):
-            return paint_of(len(indices), 1.0, top_left_uv(uv.reshape(-1, 2)), materials=[Material(texture)])
-        if (uv := columns("vertex", "s t", "u v", "texture_u texture_v")) is not None:
-            return paint_of(len(indices), 1.0, top_left_uv(uv)[indices], materials=[Material(texture)])
-    for element, rows in (("vertex", indices), ("face", np.arange(len(sizes)).repeat(sizes))):
-        if (colours := columns(element, "red green blue", "diffuse_red diffuse_green diffuse_blue")) is not None:
-            return paint_of(len(indices), unit_colours(colours)[rows])
-    return paint_of(len(indices), PLAIN)
+    faces, colours = np.arange(len(sizes)).repeat(sizes), np.array(PLAIN)
+    for element, rows in (("face", faces), ("vertex", indices)):
+        if (own := columns(element, "red green blue", "diffuse_red diffuse_green diffuse_blue")) is not None:
+            colours = unit_colours(own)[rows]
+    if not textures:
+        return paint_of(len(indices), colours)
+    if (uv := columns("face", "texcoord")) is None or len(uv) != 2 * len(indices):
+        if (uv := columns("vertex", "s t", "u v", "texture_u texture_v")) is None:
+            return paint_of(len(indices), colours)
+        uv = uv[indices]
+    chosen = columns("face", "texnumber")
+    numbers, ids = np.unique(np.zeros(len(indices)) if chosen is None else chosen[faces, 0], return_inverse=True)
+    texture = cache(reading.texture)
+    materials = [Material(texture(textures[int(n)]) if 0 <= n < len(textures) else None) for n in numbers]
+    textured = np.array([material.texture is not None for material in materials])[ids, None]
+    return paint_of(len(indices), np.where(textured, 1.0, colours), top_left_uv(uv.reshape(-1, 2)), ids, materials)
 
 
 def _parse_header(header: str) -> tuple[bool, list[_Element]]:

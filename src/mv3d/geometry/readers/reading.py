@@ -21,6 +21,19 @@ class Reading:
     geometry_file: Callable[[str], bytes | None] = lambda name: None
     look_file: Callable[[str], bytes | None] = lambda name: None
     """Files that the mesh names, by their paths from its folder; None for one that is missing or out of bounds."""
+    warn: Callable[[str], None] = lambda clause: None
+    """Takes a clause for `Mesh.warnings`. `look_file` itself reports the files that it does not find."""
+
+    def texture(self, name: str) -> NDArray[np.uint8] | None:
+        data = self.look_file(name)
+        return None if data is None else self.decoded(data, name)
+
+    def decoded(self, data: bytes | None, name: str) -> NDArray[np.uint8] | None:
+        """A texture that the mesh file itself holds, or should."""
+        if (pixels := decode_texture(data)) is None:
+            cause = "was not found" if data is None else "is damaged, or not PNG, JPEG, WebP, BMP, TIFF, GIF or TGA"
+            self.warn(f"its texture {name[-100:]!r} {cause}")
+        return pixels
 
 
 def decode_texture(data: bytes | None) -> NDArray[np.uint8] | None:

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
+from mv3d.geometry.readers.commas import with_decimal_points
 from mv3d.jit import kernel, step
 
+COMMA_REMEDY = "Export it with decimal points, and only spaces between numbers."
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(309)])
 _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _DOT, _SLASH, _BACKSLASH, _ZERO, _E, _F, _V = b"\n\r #+-./\\0efv"
 _VERTEX = np.frombuffer(b"vertex", np.uint8)
@@ -22,7 +24,7 @@ Position = np.uint64
 
 def terminated(data: bytes) -> tuple[bytes, NDArray[np.uint8]]:
     """The text, as bytes and as an array. Kernels stop at its last line end and zero, and test no other bound."""
-    data = data.removeprefix(codecs.BOM_UTF8) + b"\n\0"
+    data = with_decimal_points(data.removeprefix(codecs.BOM_UTF8)) + b"\n\0"
     return data, np.frombuffer(data, np.uint8)
 
 
@@ -36,7 +38,8 @@ def row_error(data: bytes, position: int, expected: str) -> MeshError:
     line = data[position : position + 60].splitlines()[0].decode(errors="replace")
     if is_last_row(data, position):
         return MeshError(f"the file ends in the middle of line {number:,}, {line!r}. Copy it again.")
-    return MeshError(f"line {number:,} should hold {expected}, but reads {line!r}. Export it again.")
+    remedy = COMMA_REMEDY if "," in line else "Export it again."
+    return MeshError(f"line {number:,} should hold {expected}, but reads {line!r}. {remedy}")
 
 
 @step

@@ -16,28 +16,32 @@ from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_face_count, checked_mesh
 from mv3d.geometry.paint import PLAIN, Material, Paint, paint_of, top_left_uv
 from mv3d.geometry.readers import check_file_size
-from mv3d.geometry.readers.reading import Reading, decode_texture
+from mv3d.geometry.readers.reading import Reading
+from mv3d.geometry.readers.slicers import SETTINGS_FILE, SlicerSettings, is_cura_helper
 from mv3d.geometry.scene import Node, flatten
 
 _PATH = "{http://schemas.microsoft.com/3dmanufacturing/production/2015/06}path"
 _UNDERSTOOD = ("/production/", "/material/")
+_MILLIMETRES = {"micron": 0.001, "millimeter": 1.0, "centimeter": 10.0, "inch": 25.4, "foot": 304.8, "meter": 1000.0}
+_NOT_THE_PART = ("support", "solidsupport", "other")
 
 
 def read(data: bytes, reading: Reading) -> Mesh:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             check_file_size(sum(member.file_size for member in archive.infolist()))
-            return _read(archive, reading.painted)
+            return _read(archive, reading)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise ValueError(str(error)) from error
 
 
-def _read(archive: zipfile.ZipFile, painted: bool) -> Mesh:
+def _read(archive: zipfile.ZipFile, reading: Reading) -> Mesh:
     names = {"/" + name.lower(): name for name in archive.namelist()}
     links = ElementTree.fromstring(archive.read(names["/_rels/.rels"]))
     start = "/" + [link.attrib["Target"] for link in links if link.attrib["Type"].endswith("3dmodel")].pop().lstrip("/")
-    part = cache(lambda path: _Part(archive.open(names[path.lower()]), painted))
-    texture = cache(lambda path: Material(decode_texture(archive.read(names[path]) if path in names else None)))
+    part = cache(lambda path: _Part(archive.open(names[path.lower()]), reading.painted))
+    texture = cache(lambda path: Material(reading.decoded(archive.read(names[path]) if path in names else None, path)))
+    slicer = SlicerSettings((archive.read(names[n]) for n in names if SETTINGS_FILE.fullmatch(n)), reading.warn)
 
     def describe(name: tuple[str, Any] | None) -> Node:
         """A name is a part's path, with an object's id or an element that places an object."""
@@ -45,11 +49,24 @@ def _read(archive: zipfile.ZipFile, painted: bool) -> Mesh:
             return Node(np.eye(4), (), [(start, item) for item in part(start).root.iterfind("{*}build/{*}item")])
         path, what = name
         if not isinstance(what, str):
-            return Node(_to_parent(what.get("transform")), (), [(what.get(_PATH, path), what.attrib["objectid"])])
-        meshes = [part(path).mesh(what, texture)] if what in part(path).tables else []
-        return Node(np.eye(4), meshes, [(path, c) for c in part(path).resources[what].iterfind(".//{*}component")])
+            inner = what.get(_PATH, path)
+            scale = (part(inner).millimetres or 1) / (part(path).millimetres or 1)
+            return Node(
+                _to_parent(what.get("transform")) * [scale, scale, scale, 1], (), [(inner, what.attrib["objectid"])]
+            )
+        if part(path).is_helper(what):
+            return Node(np.eye(4))
+        components, printed = (
+            part(path).resources[what].findall(".//{*}component"),
+            np.ones(part(path).faces(what), bool),
+        )
+        if path == start:
+            components = list(slicer.printed_components(what, components))
+            printed = slicer.printed_faces(what, len(printed))
+        meshes = [part(path).mesh(what, printed, texture)] if printed.any() else []
+        return Node(np.eye(4), meshes, [(path, component) for component in components])
 
-    return flatten(None, describe)
+    return replace(flatten(None, describe), millimetres=part(start).millimetres)
 
 
 def _to_parent(text: str | None) -> NDArray[np.float64]:
@@ -67,8 +84,11 @@ class _Part(ElementTree.TreeBuilder):
         self.tables: dict[str, tuple[array, array, array]] = {}
         self._painted, self._prefixes, self._faces = painted, {"": ""}, 0
         self._object: dict[str, str] = {}
+        self._keeps_text = False
         self.root = ElementTree.parse(file, ElementTree.XMLParser(target=self)).getroot()
         self.resources = {element.get("id"): element for element in self.root.iterfind("{*}resources/*")}
+        self.millimetres = _MILLIMETRES.get(self.root.get("unit", "millimeter").lower())
+        self._has_model = any(self.resources[i].get("type") not in _NOT_THE_PART for i in self.tables)
         for prefix in self.root.get("requiredextensions", "").split():
             if not any(known in self._prefixes[prefix] for known in _UNDERSTOOD):
                 raise MeshError(f"it uses {self._prefixes[prefix]}, which mv3d does not apply. Export plain triangles.")
@@ -92,6 +112,7 @@ class _Part(ElementTree.TreeBuilder):
                     int(v) for corner in ("p1", "p2", "p3") for v in (group, attributes.get(corner, first))
                 )
             return indices.extend(int(attributes[corner]) for corner in ("v1", "v2", "v3"))
+        self._keeps_text = tag.endswith(("}metadata", "}setting"))
         if tag.endswith("}object"):
             self._object = attributes
         elif tag.endswith("}mesh"):
@@ -102,12 +123,27 @@ class _Part(ElementTree.TreeBuilder):
         return None if tag.endswith(("}vertex", "}triangle")) else super().end(tag)
 
     def data(self, text: Any) -> None:
-        pass
+        if self._keeps_text:
+            super().data(text)
 
-    def mesh(self, identity: str, texture: Any) -> Mesh:
+    def is_helper(self, identity: str) -> bool:
+        """Supports are the shape only where they are all that there is."""
+        element = self.resources[identity]
+        return is_cura_helper(element) or (self._has_model and element.get("type") in _NOT_THE_PART)
+
+    def faces(self, identity: str) -> int:
+        return len(self.tables[identity][1]) // 3 if identity in self.tables else 0
+
+    def mesh(self, identity: str, printed: NDArray[np.bool_], texture: Any) -> Mesh:
         vertices, indices, properties = map(np.array, self.tables[identity])
-        mesh = checked_mesh(vertices.reshape(-1, 3), indices.reshape(-1, 3))
-        return replace(mesh, paint=self._paint(properties[::2], properties[1::2], texture)) if self._painted else mesh
+        mesh = checked_mesh(vertices.reshape(-1, 3), indices.reshape(-1, 3)[printed])
+        if not printed.all():
+            used, faces = np.unique(mesh.faces, return_inverse=True)
+            mesh = checked_mesh(mesh.vertices[used], faces.reshape(-1, 3))
+        if not self._painted:
+            return mesh
+        groups, entries = properties.reshape(-1, 6)[printed].reshape(-1, 2).T
+        return replace(mesh, paint=self._paint(groups, entries, texture))
 
     def _paint(self, groups: NDArray, entries: NDArray, texture: Any) -> Paint:
         colours, uv = np.tile(PLAIN, (len(groups), 1)), np.zeros((len(groups), 2))
@@ -121,6 +157,7 @@ class _Part(ElementTree.TreeBuilder):
                 uv[corners] = top_left_uv([[float(entry.attrib[axis]) for axis in "uv"] for entry in group])[
                     entries[corners]
                 ]
-                colours[corners], material_ids[corners] = 1, len(materials)
                 materials.append(texture(self.resources[group.get("texid")].attrib["path"].lower()))
+                colours[corners] = PLAIN if materials[-1].texture is None else 1
+                material_ids[corners] = len(materials) - 1
         return paint_of(len(groups), colours, uv, material_ids, materials)

@@ -3,6 +3,8 @@
 import hashlib
 import posixpath
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,9 @@ from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.readers import check_file_size, read_mesh
 from mv3d.geometry.readers.reading import Reading
+from mv3d.pipelines.prepare.lookup import nearby, respelled
+
+_USUAL_FOLDERS = ("textures", "../textures", "../materials/textures")
 
 
 class Sources:
@@ -22,6 +27,7 @@ class Sources:
         self._collection, self._folder, self._bytes = collection, posixpath.dirname(source), 0
         self.checksum = hashlib.sha256()
         self.side_files: SideFiles = {}
+        self._warnings: list[str] = []
 
     def read(self, name: str) -> bytes:
         try:
@@ -38,7 +44,8 @@ class Sources:
 
             if (points := read_cloud(data, name)) is not None:
                 return points
-        return read_mesh(data, name, Reading(painted, self.geometry_file, self.look_file))
+        mesh = read_mesh(data, name, Reading(painted, self.geometry_file, self.look_file, self._warnings.append))
+        return replace(mesh, warnings=tuple(dict.fromkeys((*mesh.warnings, *self._warnings))))
 
     def side_file(self, name: str) -> bytes | None:
         """By its path in the collection."""
@@ -53,20 +60,49 @@ class Sources:
         return data
 
     def geometry_file(self, reference: str) -> bytes | None:
+        """Never from another folder: a buffer of the same name would give a wrong shape."""
         name = self._inside(reference)
         data = self.side_file(name) if name else None
+        if name and data is None and len(found := self._contents(respelled(self._collection, name))) == 1:
+            (data,) = found
         self.checksum.update(data or b"")
         return data
 
     def look_file(self, reference: str) -> bytes | None:
-        """Exporters write paths from their author's disk, so a texture is also looked for beside the mesh."""
-        for name in dict.fromkeys(map(self._inside, (reference, re.split(r"[/\\]", reference)[-1]))):
-            try:
-                if name and (data := self.side_file(name)) is not None:
-                    return data
-            except MeshError:  # too large, or locked: the shape goes on without it
-                return None
+        """A texture or a material file. The shape goes on without one that is lost, and gets a warning."""
+        try:
+            found = self._look_for(reference.replace("\\", "/"))
+        except MeshError:
+            cause = "is too large, or you may not read it"
+        else:
+            if len(found) == 1:
+                return next(iter(found))
+            cause = f"could be {' or '.join(map(repr, found.values()))}" if found else "was not found"
+        kind = "material file" if reference.lower().endswith(".mtl") else "texture"
+        self._warnings.append(f"its {kind} {reference[-100:]!r} {cause}")
         return None
+
+    def _look_for(self, reference: str) -> dict[bytes, str]:
+        """Exporters write paths from their author's disk, where case may not have mattered."""
+        name, bare = self._inside(reference), posixpath.basename(reference)
+        found = (
+            self._contents([name])
+            or self._contents([self._inside(bare)])
+            or self._contents(respelled(self._collection, name) if name else [])
+            or self._contents(nearby(self._collection, self._folder, reference))
+        )
+        if not found:  # noted as missing, so that the next run sees it arrive
+            usual = filter(None, (self._inside(f"{folder}/{bare}") for folder in _USUAL_FOLDERS))
+            self.side_files |= {place: None for place in usual if self._collection.stamp(place) is None}
+        return found
+
+    def _contents(self, names: Iterable[str | None]) -> dict[bytes, str]:
+        """A name for each different content, up to two: copies of one file leave nothing to choose."""
+        found: dict[bytes, str] = {}
+        for name in names:
+            if name and len(found) < 2 and (data := self.side_file(name)) is not None:
+                found.setdefault(data, name)
+        return found
 
     def _inside(self, reference: str) -> str | None:
         """None for a URL, a drive, an absolute path, or a path that climbs out."""
