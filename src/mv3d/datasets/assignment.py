@@ -2,17 +2,27 @@
 
 import json
 import logging
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mv3d.datasets import layouts
-from mv3d.datasets.catalog import FORMAT_VERSION, read_versioned
+from mv3d.datasets.catalog import FORMAT_VERSION, Shape, key_of, read_catalog, read_versioned
 from mv3d.datasets.collections import Collection
+from mv3d.datasets.file_names import FileNames
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.folder_roles import class_key
 from mv3d.datasets.label_files import Row, parse_labels
-from mv3d.datasets.labels import match_labels
+from mv3d.datasets.labels import match_labels, some
+from mv3d.datasets.layouts import Placement
+from mv3d.datasets.sheet_columns import Wanted
+from mv3d.datasets.split_names import HELD_OUT
 from mv3d.errors import UsageError
+from mv3d.geometry.readers import MAX_FILE_BYTES
 from mv3d.settings import CatalogSettings
+
+_WHOLE_CLASS = 0.9
+"""A group with this share of a class holds all of it, but for slips."""
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +52,128 @@ class Assignments:
 
 def assign(collection: Collection, dataset: Folder, layout: str, settings: CatalogSettings) -> Assignments:
     """`layout` is the dataset's. Nothing is written."""
-    new_rows = None
-    if settings.labels:
-        folder, name = Folder.holding(settings.labels)
-        if (data := folder.read_if_present(name)) is None:
-            raise UsageError(f"There is no file {settings.labels}. Check --labels.")
-        new_rows = parse_labels(data, name)
-    stored = read_versioned(dataset, "labels.json")
-    rows = [Row(*row) for row in stored["rows"]] if new_rows is None and stored else new_rows
-    # The list replaces the folders' meaning, so any depth will do.
-    placements = layouts.place(
-        "flat" if rows is not None and layout == "class/file" else layout, list(collection.shapes)
-    )
+    if not settings.labels and (settings.file_column or settings.label_column):
+        raise UsageError("--file-column and --label-column choose from a sheet. Give it with --labels.")
+    stored, catalog = read_versioned(dataset, "labels.json"), read_catalog(dataset)
+    known = catalog.shapes if catalog else ()
+    has_sheet = bool(settings.labels or stored)
+    placements = layouts.place(layout, list(collection.shapes), has_sheet)
     if others := [source for source in collection.shapes if source not in placements]:
         log.warning("%d meshes are no part of %s, and are left out, such as %s.", len(others), layout, others[0])
-    shapes = {source: Given(label, split, None) for source, (label, split, _) in placements.items()}
-    if rows is not None:
-        listed = match_labels(rows, placements, str(settings.labels or "the dataset's labels"))
-        for source, given in shapes.items():
-            row = listed.get(source, Row(0, "", "", "", "", ""))
-            shapes[source] = Given(row.label or None, row.split or given.split, row.group or None)
-    return Assignments(layout, shapes, rows is not None, new_rows)
+    new_rows = None
+    if has_sheet:
+        names = FileNames({source: placement.id for source, placement in placements.items()})
+        new_rows = _read_sheet(names, settings) if settings.labels else None
+        rows = [Row(*row) for row in stored["rows"]] if new_rows is None and stored else new_rows or []
+        file = str(settings.labels or "the dataset's labels")
+        listed = match_labels(
+            rows, names, file, lambda s: collection.read(s) if collection.shapes[s].size <= MAX_FILE_BYTES else None
+        )
+        shapes = _without_categories(_from_sheet(listed, placements, file), file)
+    else:
+        shapes = {source: Given(placement.label, placement.split, None) for source, placement in placements.items()}
+        if "class" in layout and (loose := [source for source, given in shapes.items() if not given.label]):
+            log.warning(
+                "%d files lie in a split's folder but in no class's, so they are neither trained on nor scored, such "
+                "as %s. To score them, sort them into folders of classes there, or give --labels.",
+                len(loose),
+                loose[0],
+            )
+    shapes = _with_the_rest_in_train(_spelled_one_way(shapes, known), placements, known)
+    return Assignments(layout, shapes, has_sheet, new_rows)
+
+
+def _read_sheet(names: FileNames, settings: CatalogSettings) -> list[Row]:
+    folder, name = Folder.holding(str(settings.labels))
+    if (data := folder.read_if_present(name)) is None:
+        raise UsageError(f"There is no file {settings.labels}. Check --labels.")
+    return parse_labels(data, name, Wanted(names, settings.file_column, settings.label_column))
+
+
+def _from_sheet(listed: dict[str, Row], placements: dict[str, Placement], file: str) -> dict[str, Given]:
+    """A sheet may take a file out of training, but not out of a test folder."""
+    shapes, overruled = {}, []
+    for source, placement in placements.items():
+        row = listed.get(source, Row(0, "", ""))
+        split = row.split or placement.split
+        if placement.split in HELD_OUT and split not in (placement.split, "test"):
+            overruled.append(f"{source} (line {row.place} says {split})")
+            split = placement.split
+        shapes[source] = Given(row.label or None, split, row.group or None)
+    if overruled:
+        log.warning(
+            "%d files keep the split of their test or val folder, against %s. Move them if the sheet is right: %s.",
+            len(overruled),
+            file,
+            some(overruled),
+        )
+    return shapes
+
+
+def _without_categories(shapes: dict[str, Given], file: str) -> dict[str, Given]:
+    """A group that holds whole classes, such as "Fasteners", is a category. Kept together, they could not be tested."""
+    unsplit = [given for given in shapes.values() if given.label and not given.split]
+    sizes = Counter(given.label for given in unsplit)
+    whole: dict[str, list[str]] = defaultdict(list)
+    for (group, label), count in Counter((given.group, given.label) for given in unsplit).items():
+        if group and label and count > 1 and count >= _WHOLE_CLASS * sizes[label]:
+            whole[group].append(label)
+    is_the_rule = 2 * sum(map(len, whole.values())) > sum(size > 1 for size in sizes.values())
+    categories = {
+        group for group, labels in whole.items() if is_the_rule or sum(sizes[label] >= 5 for label in labels) > 1
+    }
+    if categories:
+        log.warning(
+            "%s: the groups %s hold whole classes, so they are taken as categories, and the split divides them. "
+            "A group is for variants of one part.",
+            file,
+            some(sorted(categories)),
+        )
+    if tied := sorted(label for group in whole.keys() - categories for label in whole[group]):
+        log.warning("%s puts each of these classes in one group, which no split divides: %s.", file, some(tied))
+    return {s: given._replace(group=None) if given.group in categories else given for s, given in shapes.items()}
+
+
+def _spelled_one_way(shapes: dict[str, Given], known: tuple[Shape, ...]) -> dict[str, Given]:
+    """A class keeps the dataset's spelling. A new one gets the commonest."""
+    now = Counter(given.label for given in shapes.values() if given.label)
+    before = Counter(shape.label for shape in known if shape.label)
+    spellings: dict[str, str] = {}
+    for counts in (before, now):
+        for label, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0].swapcase())):
+            spellings.setdefault(class_key(label), label if counts is before else " ".join(label.split()) or label)
+    spelled = {label: spellings[class_key(label)] for label in now}
+    if changed := [f"{label!r} as {name!r}" for label, name in sorted(spelled.items()) if label != name]:
+        log.info("Taking %s.", some(changed))
+    return {s: given._replace(label=spelled[given.label]) if given.label else given for s, given in shapes.items()}
+
+
+def _with_the_rest_in_train(
+    shapes: dict[str, Given], placements: dict[str, Placement], known: tuple[Shape, ...]
+) -> dict[str, Given]:
+    """Who sets a test folder aside means the rest of its classes for training.
+
+    Shapes that have a split keep it, and a test shape's group and namesakes are left to follow it.
+    """
+
+    def name(source: str) -> tuple[str | None, str]:
+        return shapes[source].label, layouts.stem_of(source).rpartition("/")[2]
+
+    def folders(source: str) -> tuple[str, ...]:
+        return tuple(map(class_key, placements[source].route.names))
+
+    rest = [source for source, given in shapes.items() if given.label and not given.split]
+    tests = [source for source, placement in placements.items() if rest and placement.split == "test"]
+    if not tests:
+        return shapes
+    set_aside = {(shapes[s].label, folders(s)[: placements[s].route.above_split]) for s in tests}
+    formats = {name(source): source.rpartition(".")[2] for source in tests}
+    settled = {shape.key for shape in known if shape.label}
+    return shapes | {
+        source: shapes[source]._replace(split="train")
+        for source in rest
+        if any((shapes[source].label, folders(source)[:depth]) in set_aside for depth in range(source.count("/") + 1))
+        and not shapes[source].group
+        and source.endswith(formats.get(name(source), ""))
+        and key_of(source) not in settled
+    }

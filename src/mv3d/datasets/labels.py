@@ -1,17 +1,22 @@
 """Matching a list of labels to a collection's files."""
 
+import hashlib
 import logging
-import os
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 
-from mv3d.datasets.catalog import canonical_path
+from mv3d.datasets.file_names import FileNames, Found
+from mv3d.datasets.folder_roles import is_archive
 from mv3d.datasets.label_files import Row
-from mv3d.datasets.layouts import Placement
+from mv3d.datasets.layouts import stem_of
+from mv3d.datasets.sheet_columns import is_missing
 from mv3d.errors import Mv3dError
 
 _SHOWN = 20
 
 log = logging.getLogger(__name__)
+
+Read = Callable[[str], bytes | None]
 
 
 def some(items: list[str], separator: str = ", ") -> str:
@@ -20,57 +25,68 @@ def some(items: list[str], separator: str = ", ") -> str:
     )
 
 
-def _loosely(name: str) -> str:
-    """Spreadsheets drop the zeros that a number starts with, and Windows does not mind case."""
-    return name.lstrip("0") if name.isdigit() else name.casefold()
-
-
-def _finder(placements: Mapping[str, Placement], spell: Callable[[str], str]) -> Callable[[str], list[str]]:
-    """A name is a file's whole path, or the end of it, with or without the extension; or a longer path to it."""
-    whole: dict[str, list[str]] = {}
-    ends: dict[str, list[str]] = {}
-    for source, placement in placements.items():
-        path = canonical_path(source)
-        for name in {path, os.path.splitext(path)[0]}:  # noqa: PTH122 (much faster)
-            whole.setdefault(spell(name), []).append(source)
-            parts = name.split("/")
-            for start in range(1, len(parts)):
-                ends.setdefault(spell("/".join(parts[start:])), []).append(source)
-        if placement.id:
-            whole.setdefault(spell(placement.id), []).append(source)
-
-    def find(name: str) -> list[str]:
-        parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-        own, *shorter = (spell("/".join(parts[start:])) for start in range(len(parts) or 1))
-        return whole.get(own) or ends.get(own) or next((whole[end] for end in shorter if end in whole), [])
-
-    return find
-
-
-def match_labels(rows: list[Row], placements: Mapping[str, Placement], file: str) -> dict[str, Row]:
+def match_labels(rows: list[Row], names: FileNames, file: str, read: Read = lambda source: None) -> dict[str, Row]:
     """Each listed source's row. Conflicts stop the scan; rows and files without a partner are reported."""
-    finders = [_finder(placements, spell) for spell in (str, _loosely)]
-    matched: dict[str, Row] = {}
-    unmatched, conflicts = [], []
-    for row in rows:
-        sources = next((found for find in finders for name in (row.name, row.alias) if (found := find(name))), [])
-        if not sources:
-            unmatched.append(f"{row.name} (line {row.line})")
-        if len({source.rpartition(".")[2].lower() for source in sources}) < len(set(sources)):
-            conflicts.append(f"line {row.line}: {row.name} could be {some(sorted(sources), ' or ')}. Give its path.")
-            continue
-        for source in sources:
-            first = matched.setdefault(source, row)
-            if (first.label, first.split, first.group) != (row.label, row.split, row.group):
-                conflicts.append(f"lines {first.line} and {row.line} disagree about {source}. Keep one.")
+    if placeholders := sorted({repr(row.label) for row in rows if is_missing(row.label)}):
+        log.warning("%s: taken as no label, and not as a class: %s.", file, some(placeholders))
+    rows = [row._replace(group="") if is_missing(row.group) else row for row in rows if not is_missing(row.label)]
+    finds = {row: found for row in rows if (found := _find(row, names))}
+    matched, conflicts = _claim(finds, read)
     if conflicts:
         raise Mv3dError(f"{file} has conflicts:\n  " + some(conflicts, "\n  "))
     if not matched:
-        raise Mv3dError(f"No row of {file} names a file such as {next(iter(placements))}. Give paths or file names.")
-    if unmatched:
+        raise Mv3dError(f"No row of {file} with a label names a file such as {names.sources[0]}. Give their names.")
+    used = {row for row, found in finds.items() if not found.distance} | set(matched.values())
+    if unmatched := [f"{row.name} (line {row.place})" for row in rows if row not in used]:
         log.warning("%d rows of %s match no file: %s.", len(unmatched), file, some(unmatched))
-    if unlisted := [source for source in placements if source not in matched]:
+    if unlisted := [source for source in names.sources if source not in matched]:
         log.warning(
             "%d files have no label in %s, and are left out of training: %s.", len(unlisted), file, some(unlisted)
         )
     return matched
+
+
+def _find(row: Row, names: FileNames) -> Found | None:
+    return names.find(row.name) or names.find(row.alias)
+
+
+def _claim(finds: dict[Row, Found], read: Read) -> tuple[dict[str, Row], list[str]]:
+    """The rows that name files most exactly come first, and a vaguer row gets what they leave."""
+    repeats = Counter((row.name, row.label, row.split, row.group) for row in finds)
+    ranks = {row: (found.distance, not _differ_in_format(found.sources)) for row, found in finds.items()}
+    matched: dict[str, Row] = {}
+    conflicts = []
+    for row in sorted(finds, key=ranks.__getitem__):
+        sources = [source for source in finds[row].sources if ranks[matched.get(source, row)] == ranks[row]]
+        is_each_listed = repeats[row.name, row.label, row.split, row.group] >= len(sources)
+        if not (is_each_listed or is_archive(row.name) or _differ_in_format(sources) or _are_copies(sources, read)):
+            conflicts.append(f"line {row.place}: {row.name} could be {some(sorted(sources), ' or ')}. Give its path.")
+            if len(conflicts) > 50 * _SHOWN:
+                break
+            continue
+        for source in sources:
+            first = matched.setdefault(source, row)
+            if (first.label, first.split, first.group) != (row.label, row.split, row.group):
+                conflicts.append(f"lines {first.place} and {row.place} disagree about {source}. Keep one.")
+    return matched, conflicts
+
+
+def _format(source: str) -> tuple[str, bool]:
+    return source[len(stem_of(source)) :].lower(), ".zip/" in source.lower()
+
+
+def _differ_in_format(sources: list[str]) -> bool:
+    return len(sources) < 2 or len(set(map(_format, sources))) == len(sources)
+
+
+def _are_copies(sources: list[str], read: Read) -> bool:
+    """Whether the files of each format are identical."""
+    counts = Counter(map(_format, sources))
+    digests: dict[tuple[str, bool], bytes] = {}
+    for source in (source for source in sources if counts[_format(source)] > 1):
+        if (data := read(source)) is None:
+            return False
+        digest = hashlib.sha256(data).digest()
+        if digests.setdefault(_format(source), digest) != digest:
+            return False
+    return True

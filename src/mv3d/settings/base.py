@@ -16,6 +16,7 @@ LayoutName = Literal[
     "split/class/file",
     "split/file",
     "class/file",
+    "folders/class/file",
     "flat",
     "shapenet-v1",
     "shapenet-v2",

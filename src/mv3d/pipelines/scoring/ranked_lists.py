@@ -3,15 +3,15 @@
 import logging
 from dataclasses import dataclass
 from itertools import starmap
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from mv3d.datasets.catalog import open_catalog, read_versioned
+from mv3d.datasets.file_names import FileNames
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.label_files import Row, parse_labels
 from mv3d.datasets.labels import match_labels
-from mv3d.datasets.layouts import place
+from mv3d.datasets.layouts import place, stem_of
 from mv3d.errors import UsageError
 from mv3d.metrics.classification import softmax
 from mv3d.metrics.shrec17 import DEPTH, Averages, Gallery, lists_by_class, score_lists
@@ -23,13 +23,12 @@ log = logging.getLogger(__name__)
 
 def write_ranked_lists(results: Folder, predictions: Predictions, dataset: Folder | None) -> None:
     catalog = open_catalog(dataset) if dataset else None
-    ids = {source: PurePosixPath(source).stem.removeprefix("model_") for source in predictions.sources}
+    ids = {source: stem_of(source).rpartition("/")[2].removeprefix("model_") for source in predictions.sources}
     if dataset and catalog and (stored := read_versioned(dataset, "labels.json")):
         rows = [row for row in starmap(Row, stored["rows"]) if row.alias]
-        placements = place(catalog.layout, [shape.source for shape in catalog.shapes])
-        ids |= (
-            {source: row.name for source, row in match_labels(rows, placements, "labels.json").items()} if rows else {}
-        )
+        placements = place(catalog.layout, [shape.source for shape in catalog.shapes], labelled=True)
+        files = FileNames({source: placement.id for source, placement in placements.items()})
+        ids |= {source: row.name for source, row in match_labels(rows, files, "labels.json").items()} if rows else {}
     names = [_id(ids[source]) for source in predictions.sources]
     if len(set(names)) < len(names) or not all(name.strip(".") and not set(name) & set(" \t\r\n/\\") for name in names):
         raise UsageError("The shapes have no distinct ids. Make the dataset with SHREC'17's list as --labels.")
