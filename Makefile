@@ -28,6 +28,6 @@ lint: .venv/tools-installed
 
 # pyrender, the tests' reference, pins a PyOpenGL from 2014 but works with today's.
 .venv/tools-installed: .venv/installed
-	$(BIN)/pip install --quiet -e '.[dev,dae,onnx,poisson,ray,s3,step]'
+	$(BIN)/pip install --quiet -e '.[dev,all,onnx,poisson,ray,s3]'
 	$(BIN)/pip install --quiet --no-deps pyrender
 	touch $@

@@ -1,5 +1,7 @@
-"""A folder on disk or behind an fsspec URL, with writes that are whole or absent."""
+"""A folder on disk or behind an fsspec URL, with writes that are whole or absent. A zip archive reads as a folder."""
 
+import errno
+import logging
 import os
 import re
 import tempfile
@@ -8,23 +10,21 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
-from mv3d.errors import MachineError, UsageError
+from mv3d.datasets.archives import Archive
+from mv3d.datasets.listing import LEADS_NOWHERE, Listing, Stamp, is_hidden, local_stamp, walk
+from mv3d.errors import MachineError, MeshError, UsageError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 TEMPORARY = ".tmp"
+_ARCHIVE_IN_PATH = re.compile(r"\.zip(?=/)", re.I)
 
-
-class Stamp(NamedTuple):
-    """What tells, without reading a file, that it may have changed."""
-
-    size: int
-    time: int
-    """Microseconds since 1970."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Folder:
                 "A URL holds a password, which would be saved in datasets, runs and reports. Give it in fsspec's "
                 "configuration instead, such as FSSPEC_FTP_PASSWORD."
             )
-        return Folder(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+        return Folder(text.rstrip("/") if "://" in text else os.path.realpath(Path(text).expanduser()))
 
     @staticmethod
     def holding(location: str | Path) -> tuple["Folder", str]:
@@ -67,13 +67,22 @@ class Folder:
     def is_local(self) -> bool:
         return "://" not in self.location
 
-    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+    def is_folder(self) -> bool:
+        """Whether this is to be listed, and not read as one file. A URL that names no file is taken for a folder."""
+        if found := self._in_archive(""):
+            archive, inside = found
+            return archive.stamp(inside) is None
         if self.is_local:
-            with Path(self.location, name).open("rb") as file:
-                file.seek(start)
-                return file.read(length)
-        with self._connected() as (system, root):
-            return system.cat_file(f"{root}/{name}", start=start or None, end=length and start + length)
+            return Path(self.location).is_dir()
+        parent, name = Folder.holding(self.location)
+        return parent.stamp(name) is None
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        """Raises MeshError for an archive's member that is damaged, encrypted or too large."""
+        if found := self._in_archive(name):
+            archive, inside = found
+            return archive.read(inside)[start:][:length]
+        return self._read_file(name, start, length)
 
     def read_if_present(self, name: str) -> bytes | None:
         try:
@@ -83,15 +92,12 @@ class Folder:
 
     def stamp(self, name: str) -> Stamp | None:
         """None for what `files` would not list: a name that is missing, hidden, or no plain file."""
-        if any(map(_is_hidden, name.split("/"))):
+        if any(map(is_hidden, name.split("/"))):
             return None
-        if self.is_local:
-            path = Path(self.location, name)
-            return _local_stamp(path.stat()) if os.path.isfile(path) else None  # noqa: PTH113 (takes over-long names)
-        with suppress(FileNotFoundError), self._connected() as (system, root):
-            info = system.info(f"{root}/{name}")
-            return _remote_stamp(info) if info["type"] == "file" else None
-        return None
+        if found := self._in_archive(name):
+            archive, inside = found
+            return archive.stamp(inside)
+        return None if _is_archive(name) else self._file_stamp(name)
 
     def write(self, name: str, data: bytes) -> None:
         with self.draft(name) as file:
@@ -143,6 +149,9 @@ class Folder:
 
     def children(self) -> list[str]:
         """The names of the files and folders directly inside."""
+        if found := self._in_archive(""):
+            archive, inside = found
+            return archive.children(inside)
         try:
             if self.is_local:
                 return sorted(path.name for path in Path(self.location).iterdir())
@@ -153,13 +162,82 @@ class Folder:
             return []
 
     def files(self) -> dict[str, Stamp]:
-        """Every file at any depth, through links, less hidden ones."""
+        """Every file at any depth, through links and inside archives, less hidden ones."""
+        return self.listing().files
+
+    def listing(self) -> Listing:
+        """The files, and all that was left out. What cannot be read is named in a warning."""
+        listing = Listing()
+        if found := self._in_archive(""):
+            archive, inside = found
+            archive.add_to(listing, "", inside)
+            return listing
+        if not self.is_local:
+            with self._connected() as (system, root):
+                for path, info in system.find(root, detail=True).items():
+                    listing.add(path[len(root) :].lstrip("/"), _remote_stamp(info))
+        elif Path(self.location).is_dir():
+            walk(listing, self.location)
+        for name in [name for name in listing.files if _is_archive(name) and name not in listing.broken_links]:
+            stamp = listing.files.pop(name)
+            try:
+                _open_archive(self, name, stamp).add_to(listing, f"{name}/")
+            except (MeshError, OSError) as error:
+                listing.unreadable[name] = str(error)
+        if listing.unreadable:
+            name, cause = min(listing.unreadable.items())
+            more = f" and {len(listing.unreadable) - 1:,} more" if len(listing.unreadable) > 1 else ""
+            log.warning("The files in %s%s cannot be listed, and are left out: %s", self / name, more, cause)
+        return listing
+
+    def obstacle(self) -> str | None:
+        """Why this folder or archive, though it is there, cannot be listed. Its files are then unknown, not gone."""
+        try:
+            self.children()
+            if self.is_local and Path(self.location).is_dir() and not os.access(self.location, os.X_OK):
+                return f"{self} cannot be entered"
+        except MeshError as error:
+            return str(error).rpartition(". ")[0]
+        except OSError as error:
+            return None if error.errno in LEADS_NOWHERE else f"{self} cannot be read ({error.strerror})"
+        return None
+
+    def _read_file(self, name: str, start: int, length: int | None) -> bytes:
+        if not self.is_local:
+            with self._connected() as (system, root):
+                return system.cat_file(f"{root}/{name}", start=start or None, end=length and start + length)
+        try:
+            with Path(self.location, name).open("rb") as file:
+                file.seek(start)
+                return file.read(length)
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise FileNotFoundError(errno.ENOENT, "It is a link to itself", error.filename) from error
+            raise
+
+    def _file_stamp(self, name: str) -> Stamp | None:
         if self.is_local:
-            return dict(_walk(self.location, "", frozenset())) if Path(self.location).is_dir() else {}
-        with self._connected() as (system, root):
-            listing = system.find(root, detail=True)
-        stamps = {path[len(root) :].lstrip("/"): _remote_stamp(info) for path, info in listing.items()}
-        return {name: stamp for name, stamp in stamps.items() if not any(map(_is_hidden, name.split("/")))}
+            path = Path(self.location, name)
+            return local_stamp(path.stat()) if os.path.isfile(path) else None  # noqa: PTH113 (takes over-long names)
+        with suppress(FileNotFoundError), self._connected() as (system, root):
+            info = system.info(f"{root}/{name}")
+            return _remote_stamp(info) if info["type"] == "file" else None
+        return None
+
+    def _in_archive(self, name: str) -> tuple[Archive, str] | None:
+        """The archive on the way to `name`, if any, and the rest of the way."""
+        path, is_chained = f"{self.location}/{name}", not self.is_local and "::" in self.location
+        for match in _ARCHIVE_IN_PATH.finditer(path, len(self.location) if is_chained else 0):
+            if match.end() > len(self.location):
+                folder, file = self, path[len(self.location) + 1 : match.end()]
+            else:
+                parent, _, file = path[: match.end()].rpartition("/")
+                if parent.endswith(":/"):  # a bucket or a host with such a name
+                    continue
+                folder = Folder(parent or "/")
+            if stamp := folder._file_stamp(file):
+                return _open_archive(folder, file, stamp), path[match.end() :].strip("/")
+        return None
 
     @contextmanager
     def _connected(self) -> Iterator[tuple["AbstractFileSystem", str]]:
@@ -183,29 +261,18 @@ class Folder:
             ) from error
 
 
-def _is_hidden(name: str) -> bool:
-    """The empty name ends an object store's marker for a folder."""
-    return name.startswith(".") or name in ("__MACOSX", "")
+def _is_archive(name: str) -> bool:
+    return name[-4:].lower() == ".zip"
 
 
-def _walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[tuple[str, Stamp]]:
-    real = os.path.realpath(path)
-    if real in ancestors:
-        return
-    with os.scandir(path) as listing:
-        entries = [entry for entry in listing if not _is_hidden(entry.name)]
-    for entry in entries:
-        try:
-            if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-            elif entry.is_file() or not Path(entry.path).exists():  # a broken link is listed, and then refused
-                yield prefix + entry.name, _local_stamp(entry.stat(follow_symlinks=entry.is_file()))
-        except FileNotFoundError:  # another process's temporary file
-            continue
+def _open_archive(folder: Folder, name: str, stamp: Stamp) -> Archive:
+    changed = Path(folder.location, name).stat().st_ctime_ns if folder.is_local else 0  # a copy may keep the other time
+    return _parsed_archive(folder, name, stamp.size, (stamp.time, changed))
 
 
-def _local_stamp(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, status.st_mtime_ns // 1000)
+@lru_cache(maxsize=1024)  # shards take their shapes from all archives in turn
+def _parsed_archive(folder: Folder, name: str, size: int, version: tuple[int, int]) -> Archive:
+    return Archive(str(folder / name), size, partial(folder._read_file, name))
 
 
 def _remote_stamp(info: dict[str, Any]) -> Stamp:

@@ -34,6 +34,11 @@ def dodecahedron() -> NDArray[np.float64]:
     return np.array([vertex for group in groups for vertex in product(*[(x, -x) if x else (0,) for x in group])])
 
 
+def view_gcn_dodecahedron() -> NDArray[np.float64]:
+    """The same vertices in the order of view-GCN's released code, which has (-1/φ, φ, 0) before (1/φ, -φ, 0)."""
+    return dodecahedron()[[*range(17), 18, 17, 19]]
+
+
 def irregular() -> NDArray[np.float64]:
     """12 of the dodecahedron's vertices, each moved a little, as in the view-GCN paper."""
     random = np.random.RandomState(0)  # numpy promises never to change this generator's numbers
@@ -43,6 +48,7 @@ def irregular() -> NDArray[np.float64]:
 RIGS: dict[str, Callable[[], NDArray[np.float64]]] = {
     "circle": ring,
     "dodecahedron": dodecahedron,
+    "dodecahedron-view-gcn": view_gcn_dodecahedron,
     "irregular": irregular,
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.paint import paint_of
+from mv3d.geometry.readers.gzipped import MAGIC, gunzip
 from mv3d.geometry.readers.reading import Reading
 
 MAX_FILE_BYTES = 2 * 1000**3
@@ -23,14 +24,30 @@ FORMATS = {
     "3mf": "three_mf",
     "step": "step",
     "stp": "step",
+    "iges": "iges",
+    "igs": "iges",
+    "fbx": "fbx",
+    "3ds": "three_ds",
+    "wrl": "vrml",
+    "vrml": "vrml",
+    "wrz": "vrml",
 }
 """The module that reads each extension."""
 CLOUD_FORMATS = ("npy", "xyz", "pts")
 
 
 def format_of(name: str) -> str:
-    _, dot, extension = name.rpartition(".")
-    return extension.lower() if dot else ""
+    """The extension in lower case: of a gzipped file, the one before .gz."""
+    stem, dot, extension = name.rpartition("/")[2].lower().rpartition(".")
+    if extension == "gz" and "." in stem:
+        return stem.rpartition(".")[2]
+    return extension if dot else ""
+
+
+def unpacked(data: bytes, name: str) -> bytes:
+    """A gzipped file's content. Browsers unpack a .gz and keep its name, and VRML may be gzipped under any name."""
+    may_be_gzipped = name.lower().endswith(".gz") or FORMATS.get(format_of(name)) == "vrml"
+    return gunzip(data, MAX_FILE_BYTES) if may_be_gzipped and data.startswith(MAGIC) else data
 
 
 def check_file_size(size: int) -> None:
@@ -43,7 +60,7 @@ def read_mesh(data: bytes, name: str, reading: Reading | None = None) -> Mesh:
     extension, reading = format_of(name), reading or Reading()
     if extension not in FORMATS:
         raise MeshError(f"its extension is none of {', '.join(FORMATS)}. Convert it.")
-    if not data:
+    if not (data := unpacked(data, name)):
         raise MeshError("the file is empty. Copy it again.")
     if data.startswith(b"version https://git-lfs"):
         raise MeshError("it is a Git LFS pointer, not the mesh. Run `git lfs pull`.")

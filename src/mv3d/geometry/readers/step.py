@@ -1,6 +1,10 @@
 """STEP, tessellated by OpenCASCADE through cascadio."""
 
+import os
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +17,9 @@ from mv3d.geometry.readers.reading import Reading, import_extra
 RELATIVE_TOLERANCE = 1e-3
 """The greatest gap between a triangle and its surface, as a share of the bounding box's diagonal."""
 ANGULAR_TOLERANCE = 0.3
+_MILLIMETRES = {"step": 1000, "iges": 1}
+"""In one unit of the glTF that cascadio makes from each."""
+_STDOUT = threading.Lock()
 
 
 def read(data: bytes, reading: Reading) -> Mesh:
@@ -23,16 +30,22 @@ def read(data: bytes, reading: Reading) -> Mesh:
         raise MeshError("the file ends before 'END-ISO-10303-21'. Copy it again.")
     if re.search(rb"(?i)DOCUMENT_FILE|EXTERNAL_IDENTIFICATION|WITH_ASSOCIATED_DOCUMENTS", data):
         raise MeshError("it refers to other files for its parts. Export the assembly as one file.")
-    cascadio = import_extra("cascadio", "step")
+    return tessellate(data[start:], "step", reading)
+
+
+def tessellate(data: bytes, file_type: str, reading: Reading) -> Mesh:
+    """In millimetres, whatever the file's unit. `file_type` is step or iges."""
+    cascadio = import_extra("cascadio", file_type)
 
     def tessellated(tolerance: float, relative: bool) -> Mesh:
-        glb = cascadio.load(
-            data[start:], tol_linear=tolerance, tol_angular=ANGULAR_TOLERANCE, tol_relative=relative, use_parallel=False
-        )
+        with _without_stdout():
+            glb = cascadio.load(
+                data, file_type, tolerance, tol_angular=ANGULAR_TOLERANCE, tol_relative=relative, use_parallel=False
+            )
         if not glb:
             raise MeshError("OpenCASCADE finds no surface in it. Export it again, as a solid.")
         mesh = gltf.read(glb, Reading(reading.painted))
-        return replace(mesh, vertices=1000 * mesh.vertices, up="z")  # from glTF's metres to millimetres
+        return replace(mesh, vertices=_MILLIMETRES[file_type] * mesh.vertices, up="z", millimetres=1.0)
 
     rough = tessellated(0.1, True).vertices
     tolerance = RELATIVE_TOLERANCE * float(np.linalg.norm(np.ptp(rough, axis=0)))
@@ -40,3 +53,16 @@ def read(data: bytes, reading: Reading) -> Mesh:
         raise MeshError("it lies too far from the origin for its size. Move it there, and export it again.")
     about = {"relative": RELATIVE_TOLERANCE, "millimetres": tolerance, "radians": ANGULAR_TOLERANCE}
     return replace(tessellated(tolerance, False), tolerance=about)
+
+
+@contextmanager
+def _without_stdout() -> Iterator[None]:
+    """OpenCASCADE prints its progress where --json prints the result."""
+    with _STDOUT, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        kept = os.dup(1)
+        try:
+            os.dup2(nowhere.fileno(), 1)
+            yield
+        finally:
+            os.dup2(kept, 1)
+            os.close(kept)
