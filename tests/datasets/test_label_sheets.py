@@ -85,6 +85,8 @@ def test_row_numbers_do_not_outvote_a_few_file_names(given):
     [
         ("ID,Part,Class\n3,1,a\n1,2,b\n2,3,c", "'ID', 'Part' name different files", {"file_column": "part"}),
         ("ID,File,Class\n1,x.stl,a\n2,y.stl,b\n3,z.stl,c", "may fit them by chance", {"file_column": "ID"}),
+        ("ID,File,Class\n1,,a\n2,,b\n3,,c", "may fit them by chance", {"file_column": "ID"}),
+        ("File,Note,Split\n1,a,\n2,b,\n3,c,", "--label-column one of 'Note'", {"label_column": "Note"}),
         ("File,Category,Type\n1,x,a\n2,x,b\n3,y,c", "'Category', 'Type' may each be", {"label_column": "Type"}),
         ("Datei,Stoff,Art\n1,x,a\n2,x,b\n3,y,c", "--label-column one of 'Stoff', 'Art'", {"label_column": "Art"}),
     ],
@@ -158,6 +160,9 @@ def test_a_category_is_no_group(given, caplog, groups, kept):
         ("bolt/1.stl,a\nbolt/2.stl,a", {"nut/1.stl": "", "bolt/2.stl": "a"}),
         ("1.obj,a\n1.stl,b", {"1.stl": "b"}),
         ("1,a", {"stl/1.stl": "a", "obj/1.obj.gz": "a", "1.zip/1.stl": "a"}),
+        ("1,a", {"1.stl": "a", "obj/1.obj": "a"}),
+        ("1,a", {"1.stl": "a", "other/1.stl": ""}),
+        ("m4\u00a0nut,a", {"m4 nut.stl": "a"}),
         ("1.obj,a", {"1.obj.gz": "a"}),
         ("bolt/1.stl,a\nnut/1.stl,b", {"bolt.zip/1.stl": "a", "nut/all.zip/1.stl": "b"}),
         ("kit.zip,a\n2,b", {"kit.zip/1.stl": "a", "kit.zip/2.stl": "b", "kit.zip/3.stl": "a"}),

@@ -1,7 +1,7 @@
 """Finding the files that a cell of a sheet names."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mv3d.datasets.catalog import canonical_path
@@ -22,12 +22,14 @@ class Found(NamedTuple):
     sources: list[str]
     distance: int
     """0 for a file's own name. Of two rows that fit a file, the nearer one has it."""
+    deeper: Sequence[str] = ()
+    """Where the name is a file's whole path: the files whose paths end in it."""
 
 
 def _loosely(name: str) -> str:
     """Spreadsheets drop the zeros that a number starts with, and Windows does not mind case."""
     number = _NUMBER.fullmatch(name) if name[:1].isdigit() and len(name) < 40 else None
-    return number[1] if number else name.casefold()
+    return number[1] if number else " ".join(name.casefold().split())
 
 
 def _spellings(source: str) -> Iterator[str]:
@@ -52,9 +54,12 @@ class _Index:
             for name in {spell("/".join(parts[start:])) for parts in paths for start in range(1, len(parts))}:
                 self.ends.setdefault(name, []).append(source)
 
-    def get(self, parts: list[str], ends: bool) -> list[str] | None:
+    def get(self, parts: list[str], ends: bool, distance: int) -> Found | None:
         name = self.spell("/".join(parts))
-        return self.whole.get(name) or (self.ends.get(name) if ends else None)
+        deeper = self.ends.get(name, []) if ends else []
+        if name in self.whole:
+            return Found(self.whole[name], distance, deeper)
+        return Found(deeper, distance) if deeper else None
 
 
 class FileNames:
@@ -82,6 +87,6 @@ class FileNames:
             # A row for bolt/1.stl, which is gone, says nothing about nut/1.stl.
             ends = start == 0 or parts[start - 1].casefold() not in self._folders
             for index in self._indexes:
-                if sources := index.get(parts[start:], ends):
-                    return Found(sources, _INEXACT - len(parts[start:]) if start else 0)
+                if found := index.get(parts[start:], ends, _INEXACT - len(parts[start:]) if start else 0):
+                    return found
         return None

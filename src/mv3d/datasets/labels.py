@@ -59,7 +59,7 @@ def _claim(finds: dict[Row, Found], read: Read) -> tuple[dict[str, Row], list[st
     for row in sorted(finds, key=ranks.__getitem__):
         sources = [source for source in finds[row].sources if ranks[matched.get(source, row)] == ranks[row]]
         is_each_listed = repeats[row.name, row.label, row.split, row.group] >= len(sources)
-        if not (is_each_listed or is_archive(row.name) or _differ_in_format(sources) or _are_copies(sources, read)):
+        if not (is_each_listed or is_archive(row.name) or _are_copies(sources, read)):
             conflicts.append(f"line {row.place}: {row.name} could be {some(sorted(sources), ' or ')}. Give its path.")
             if len(conflicts) > 50 * _SHOWN:
                 break
@@ -68,6 +68,10 @@ def _claim(finds: dict[Row, Found], read: Read) -> tuple[dict[str, Row], list[st
             first = matched.setdefault(source, row)
             if (first.label, first.split, first.group) != (row.label, row.split, row.group):
                 conflicts.append(f"lines {first.place} and {row.place} disagree about {source}. Keep one.")
+    for row, found in finds.items():
+        others = [source for source in found.deeper if source not in matched]
+        if others and _are_copies([*found.sources, *others], read):
+            matched.update(dict.fromkeys(others, row))
     return matched, conflicts
 
 

@@ -98,7 +98,7 @@ def choose_columns(columns: list[Column], wanted: Wanted, where: str) -> dict[st
     file = file or _file_column([column for column in columns if column is not label], wanted.names, where)
     others = [column for column in columns if column not in (file, label)]
     splits = {column: cells for column in others if (cells := _as_splits(column))}
-    label = label or _label_column([column for column in others if column not in splits], where)
+    label = label or _label_column([column for column in others if column not in splits], len(columns) == 2, where)
     chosen = {
         "name": file,
         "label": label,
@@ -126,8 +126,8 @@ def _named(columns: list[Column], heading: str | None, flag: str, where: str) ->
 
 
 def _file_column(columns: list[Column], names: FileNames | None, where: str) -> Column:
-    headed = [c for field in ("file", "name") for c in columns if c.is_headed(field) and c.values]
     if names is None:
+        headed = [c for field in ("file", "name") for c in columns if c.is_headed(field) and c.values]
         if not headed:
             raise NoLabelsError(f"{where} needs a row of headings, with `id` or `file`.")
         return headed[0]
@@ -158,7 +158,7 @@ def _file_column(columns: list[Column], names: FileNames | None, where: str) -> 
         for column, count in counts.items()
         if 2 * count >= most or (count and (column.is_headed("file") or (by_chance and not is_numbers(column))))
     ]
-    unmatched = [column for column in headed if column.is_headed("file") and not counts[column]]
+    unmatched = [column for column in counts if column.is_headed("file") and not counts[column]]
     if unmatched and all(map(is_numbers, candidates)):
         raise UsageError(
             f"{where}: {_listed(unmatched)} names none of the files, and the numbers in {_listed(candidates)} may fit "
@@ -177,7 +177,7 @@ def _file_column(columns: list[Column], names: FileNames | None, where: str) -> 
     raise UsageError(f"{where}: {_listed(candidates)} name different files. Give --file-column one of them.")
 
 
-def _label_column(others: list[Column], where: str) -> Column:
+def _label_column(others: list[Column], is_pair: bool, where: str) -> Column:
     filled = [column for column in others if column.values]
     candidates = [
         column
@@ -185,7 +185,7 @@ def _label_column(others: list[Column], where: str) -> Column:
         if column.is_headed("label") and not all(EXTENSION.fullmatch("." + v.lstrip(".")) for v in column.values)
     ]
     candidates = [column for column in candidates if column.key in ("label", "synsetid")] or candidates
-    if not candidates and len(others) == len(filled) == 1:
+    if is_pair and filled:
         return filled[0]
     if not filled:
         raise NoLabelsError(f"{where} has no labels. Add a column with the heading `label`, and fill it.")
