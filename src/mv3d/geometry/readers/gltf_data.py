@@ -125,11 +125,11 @@ class Document:
             about = self.tree["textures"][index]
             extensions = about.get("extensions", {})
             sources = [extensions.get("EXT_texture_webp", about), *extensions.values()]
-            image = self.tree["images"][next(filter(lambda source: "source" in source, sources), {})["source"]]
+            image = self.tree["images"][next((source["source"] for source in sources if "source" in source), None)]
             if not image.get("uri", "data:").startswith("data:"):
                 return self._reading.texture(unquote(image["uri"]))
             data = _fetch(image["uri"], lambda name: None) if "uri" in image else bytes(self._view(image["bufferView"]))
-        except (LookupError, ValueError):
+        except (LookupError, TypeError, ValueError):
             data = None
         return self._reading.decoded(data, f"#{index}")
 
