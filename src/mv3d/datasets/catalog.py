@@ -14,16 +14,18 @@ from typing import Any, NamedTuple
 
 from mv3d.datasets.folder import Folder, Stamp
 from mv3d.errors import Mv3dError
-from mv3d.settings import Axis, Rotation
+from mv3d.settings import Axis, Rotation, Unit
 
 FORMAT_VERSION = 1
-DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json")
+FINGERPRINTS = "fingerprints.json"
+DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json", FINGERPRINTS)
 _HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time", "group"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 class Shape(NamedTuple):
     key: str
+    """From the path that its file had when it entered the dataset."""
     source: str
     """The file's path below the mesh folder, spelled as it is on disk."""
     label: str | None
@@ -32,6 +34,14 @@ class Shape(NamedTuple):
     stamp: Stamp
     group: str | None = None
     """Shapes of one group share a split."""
+
+
+class Origin(NamedTuple):
+    """The folder that a dataset's shapes come from."""
+
+    location: str
+    from_dataset: str | None
+    """The path to it from the dataset's folder, where there is one."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,11 @@ class Catalog:
     classes: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     """Ordered by shard, and by key within a shard."""
+    units: Unit = "mm"
+    """Of the files that declare none."""
+    origin: Origin | None = None
+    is_fingerprinted: bool = True
+    """False while it has samples that were made before there were fingerprints, and no scan has added theirs."""
 
     @cached_property
     def class_ids(self) -> dict[str | None, int]:
@@ -132,7 +147,15 @@ def read_catalog(dataset: Folder) -> Catalog | None:
         ) from error
     up, rotate = about["normalisation"]["up"], about["normalisation"].get("rotate", "none")
     return Catalog(
-        about["layout"], None if up == "by format" else up, rotate, about["content"], tuple(about["classes"]), shapes
+        about["layout"],
+        None if up == "by format" else up,
+        rotate,
+        about["content"],
+        tuple(about["classes"]),
+        shapes,
+        about.get("units", "mm"),
+        Origin(**about["origin"]) if about.get("origin") else None,
+        about.get("fingerprinted", False),
     )
 
 
@@ -143,7 +166,7 @@ def open_catalog(dataset: Folder) -> Catalog:
     return catalog
 
 
-def write_catalog(dataset: Folder, catalog: Catalog) -> None:
+def write_catalog(dataset: Folder, catalog: Catalog, earlier_classes: tuple[str, ...]) -> None:
     about = {
         "format_version": FORMAT_VERSION,
         "content": catalog.content,
@@ -151,12 +174,18 @@ def write_catalog(dataset: Folder, catalog: Catalog) -> None:
         "classes": catalog.classes,
         "normalisation": catalog.normalisation,
         "splits": catalog.splits,
+        "units": catalog.units,
+        "origin": catalog.origin and catalog.origin._asdict(),
+        "fingerprinted": catalog.is_fingerprinted,
     }
     rows = ((s.key, s.source, s.label, s.split, s.shard, *s.stamp, s.group) for s in catalog.shapes)
     table = csv_table(chain([_HEADER], rows))
-    # Classes are only ever appended, so the new dataset.json suits the old catalog too.
-    dataset.write("dataset.json", dump_json(about))
+    # Until the table is replaced, dataset.json must hold the old table's classes too.
+    classes = tuple(dict.fromkeys((*earlier_classes, *catalog.classes)))
+    dataset.write("dataset.json", dump_json(about | {"classes": classes}))
     dataset.write("catalog.csv", table.encode(errors="surrogateescape"))
+    if classes != catalog.classes:
+        dataset.write("dataset.json", dump_json(about))
 
 
 def csv_table(rows: Iterable[Iterable[Any]]) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mv3d.datasets.catalog import DATASET_FILES, FORMAT_VERSION, digest, dump_json, read_versioned
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import COLUMN, claim_folder
 from mv3d.datasets.receipts import Receipt, read_receipt
 from mv3d.errors import UsageError
 from mv3d.geometry.cameras import camera_positions
@@ -57,6 +58,10 @@ class Column:
     def name(self) -> str:
         return self.folder.name
 
+    @property
+    def dataset(self) -> Folder:
+        return Folder.holding(self.folder.location)[0]
+
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.recipe)
@@ -94,6 +99,7 @@ def begin_column(dataset: Folder, name: str, recipe: Recipe) -> Column:
     """Make the column, or open it if it has this very recipe."""
     if not re.fullmatch(r"\w[\w.-]*", name) or name in DATASET_FILES:
         raise UsageError(f"{name!r} cannot name a column. Use letters, digits, dots and dashes.")
+    claim_folder(dataset / name, COLUMN, "--column")
     column = _read_column(dataset / name)
     if column is None:
         (dataset / name).write("column.json", dump_json({"format_version": FORMAT_VERSION} | recipe))

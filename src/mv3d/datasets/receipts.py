@@ -1,11 +1,12 @@
 """A shard's receipt: what its tar holds, where, and what it was made from."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mv3d.datasets.catalog import FORMAT_VERSION, Shape
+from mv3d.datasets.catalog import FORMAT_VERSION, Shape, key_of
 from mv3d.datasets.folder import Folder, Stamp
 
 SideFiles = dict[str, tuple[int, int, str] | None]
@@ -34,6 +35,17 @@ class Sample(NamedTuple):
     file_size: int
     file_time: int
     side_files: SideFiles
+    source: str | None = None
+    """This field and the later ones are absent from the receipts that 0.6 wrote."""
+    label: str | None = None
+    fingerprint: str | None = None
+    warnings: Sequence[str] = ()
+
+    def is_named_as(self, shape: Shape, class_id: int | None) -> bool:
+        """Whether the path, label and class in its members are the shape's."""
+        if self.source is None:
+            return self.class_id == class_id and self.key == key_of(shape.source)
+        return (self.source, self.label, self.class_id) == (shape.source, shape.label, class_id)
 
 
 class Failure(NamedTuple):
@@ -58,11 +70,11 @@ class Receipt:
     def agrees_with(self, shapes: list[Shape], class_ids: Mapping[str | None, int], fingerprint: str) -> bool:
         entries: list[Sample | Failure] = [*self.samples, *self.failures]
         made = {entry.key: (entry.file_size, entry.file_time) for entry in entries}
-        classes = {shape.key: class_ids.get(shape.label) for shape in shapes}
+        named = {shape.key: (shape, class_ids.get(shape.label)) for shape in shapes}
         return (
             self.fingerprint == fingerprint
             and made == {shape.key: shape.stamp for shape in shapes}
-            and all(sample.class_id == classes[sample.key] for sample in self.samples)
+            and all(sample.is_named_as(*named[sample.key]) for sample in self.samples)
         )
 
 
@@ -77,6 +89,13 @@ def read_receipt(column: Folder, shard: str) -> Receipt | None:
         )  # type: ignore[misc]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
+
+
+def read_receipts(column: Folder) -> Iterator[tuple[str, Receipt]]:
+    """By shard, whether or not the catalog still has it."""
+    for name in column.children():
+        if re.fullmatch(r"[a-z]+-\d{6}\.json", name) and (receipt := read_receipt(column, shard := name[:-5])):
+            yield shard, receipt
 
 
 def write_receipt(column: Folder, shard: str, receipt: Receipt) -> None:

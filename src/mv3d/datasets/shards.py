@@ -2,15 +2,16 @@
 
 import hashlib
 import io
+import json
 import tarfile
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.datasets.catalog import Shape
+from mv3d.datasets.catalog import Shape, canonical_path
 from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, write_receipt
 
@@ -26,6 +27,8 @@ class Packed(NamedTuple):
     source_sha256: str
     side_files: SideFiles
     members: bytes
+    fingerprint: str | None = None
+    warnings: Sequence[str] = ()
 
 
 def pack(key: str, members: Mapping[str, bytes]) -> bytes:
@@ -37,6 +40,15 @@ def pack(key: str, members: Mapping[str, bytes]) -> bytes:
     return b"".join(blocks)
 
 
+def pack_shape(shape: Shape, class_id: int | None, members: Mapping[str, bytes], about: dict[str, Any]) -> bytes:
+    """With its class and its JSON, in place of any that `members` has."""
+    named = {suffix: data for suffix, data in members.items() if suffix not in ("cls", "json")}
+    if class_id is not None:
+        named["cls"] = str(class_id).encode()
+    names = {"source": canonical_path(shape.source), "label": shape.label}
+    return pack(shape.key, named | {"json": json.dumps(names | about | names).encode()})
+
+
 def write_shard(column: Column, shard: str, backend: str | None, entries: Iterable[Packed | Failure]) -> Receipt:
     """Until the last step, readers see the old shard or none, never a mixture."""
     samples, failures, checksum = [], [], hashlib.sha256()
@@ -45,7 +57,7 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
             if isinstance(entry, Failure):
                 failures.append(entry)
                 continue
-            shape, class_id, source_sha256, side_files, members = entry
+            shape, class_id, source_sha256, side_files, members, *more = entry
             samples.append(
                 Sample(
                     shape.key,
@@ -56,6 +68,9 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
                     source_sha256,
                     *shape.stamp,
                     side_files,
+                    shape.source,
+                    shape.label,
+                    *more,
                 )
             )
             tar.write(members)

@@ -1,15 +1,15 @@
 """Stratified splits that keep groups of related shapes together. They follow from the keys alone."""
 
-import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from mv3d.datasets.catalog import Shape
+from mv3d.datasets.layouts import stem_of
 
 
 def name_ties(shapes: Sequence[Shape]) -> dict[str, list[Hashable]]:
     """By key, the marks of a given group and of one stem in several formats, beside each other or in one class."""
-    names = {shape.key: os.path.splitext(shape.source) for shape in shapes}  # noqa: PTH122 (much faster)
+    names = {shape.key: (stem := stem_of(shape.source), shape.source[len(stem) :]) for shape in shapes}
     stems = {shape.key: (shape.label, names[shape.key][0].rpartition("/")[2]) for shape in shapes}
     # A stem that a class has twice in one format, such as ShapeNet's `model`, names no shape.
     common = {stem for (stem, _), count in Counter((stems[key], names[key][1]) for key in names).items() if count > 1}

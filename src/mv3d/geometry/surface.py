@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mv3d.errors import MeshError
+from mv3d.geometry.fragments import without_stray_fragments
+from mv3d.geometry.hashing import position_hashes
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.paint import Paint
 from mv3d.geometry.rotations import random_rotation
@@ -22,7 +24,7 @@ _TO_Z_UP = {
 
 @dataclass(frozen=True)
 class Surface:
-    """A mesh turned z-up, centred and scaled into the unit sphere, without doubled or empty faces."""
+    """A mesh turned z-up, centred and scaled into the unit sphere, without doubled, empty or stray faces."""
 
     triangles: NDArray[np.float32]
     """(F, 3, 3): face, corner, axis."""
@@ -32,11 +34,16 @@ class Surface:
     """(3,): the bounding box's sides, along the file's axes and in its units."""
     paint: Paint | None
     """With paint, doubled faces are kept: each side may have a colour of its own."""
+    distinct: NDArray[np.float32]
+    """The triangles that it would have without paint."""
+    stray_faces: int
+    """How many were left out, as negligible fragments far from the rest."""
 
 
 def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> Surface:
     """Without `up`, the mesh's own axis is used. A random pose is seeded by the shape, never by its name."""
-    turn = _TO_Z_UP[up or mesh.up]
+    turn, faces = _TO_Z_UP[up or mesh.up], len(mesh.faces)
+    mesh = without_stray_fragments(mesh)
     centre, extents, radius = _bounds(mesh.vertices, mesh.faces)
     if not np.isfinite(radius):
         raise MeshError("its coordinates are too large to measure. Scale it down.")
@@ -55,7 +62,8 @@ def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> 
     file_to_world = np.eye(4)
     file_to_world[:3, :3] = turn / radius
     file_to_world[:3, 3] = -turn @ centre / radius
-    return Surface(vertices[mesh.faces] if mesh.paint else triangles, file_to_world, extents, mesh.paint)
+    drawn = vertices[mesh.faces] if mesh.paint else triangles
+    return Surface(drawn, file_to_world, extents, mesh.paint, triangles, faces - len(mesh.faces))
 
 
 def normalise_cloud(points: NDArray[np.float64], up: Axis | None) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
@@ -100,23 +108,6 @@ def _transform(vertices: NDArray, centre: NDArray, turn: NDArray) -> NDArray:
 
 
 @step
-def _mix(value: np.uint64) -> np.uint64:
-    value = (value ^ (value >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    value = (value ^ (value >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return value ^ (value >> np.uint64(32))
-
-
-@step
-def _position_hashes(vertices: NDArray) -> NDArray:
-    bits = vertices.view(np.uint32)
-    hashes = np.empty(len(vertices), np.uint64)
-    for i in range(len(vertices)):
-        xy = np.uint64(bits[i, 0]) << np.uint64(32) | np.uint64(bits[i, 1])
-        hashes[i] = _mix(_mix(xy + np.uint64(1)) + np.uint64(bits[i, 2]))
-    return hashes
-
-
-@step
 def _is_new(table: NDArray, value: np.uint64) -> bool:
     """Add `value` to an open-addressed set whose size is a power of two and whose empty slots are zero."""
     mask = np.uint64(len(table) - 1)
@@ -140,13 +131,12 @@ def _has_area(v: NDArray, a: int, b: int, c: int) -> bool:
 def _distinct_triangles(vertices: NDArray, faces: NDArray) -> NDArray:
     # Allocated here because numpy, unlike numba, asks for huge pages.
     seen, triangles = np.zeros(2 << len(faces).bit_length(), np.uint64), np.empty((len(faces), 3, 3), np.float32)
-    return triangles[: _keep_distinct(vertices, faces, seen, triangles)]
+    return triangles[: _keep_distinct(vertices, position_hashes(vertices), faces, seen, triangles)]
 
 
 @kernel
-def _keep_distinct(vertices: NDArray, faces: NDArray, seen: NDArray, triangles: NDArray) -> int:
+def _keep_distinct(vertices: NDArray, hashes: NDArray, faces: NDArray, seen: NDArray, triangles: NDArray) -> int:
     """Keep the first of the faces that have the same three positions, in any order and under any indices."""
-    hashes = _position_hashes(vertices)
     count = 0
     for i in range(len(faces)):
         a, b, c = np.uint64(faces[i, 0]), np.uint64(faces[i, 1]), np.uint64(faces[i, 2])

@@ -1,26 +1,34 @@
 """Building shards: what can be kept is copied, and the rest goes to workers. Every executor runs this."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import suppress
 from dataclasses import replace
 from zlib import crc32
 
-from mv3d.datasets.catalog import Shape
+from mv3d.datasets.catalog import Shape, canonical_path
 from mv3d.datasets.columns import Column
 from mv3d.datasets.receipts import Failure
-from mv3d.datasets.shards import Packed, read_members, write_shard
-from mv3d.pipelines.prepare.making import Job, Outcome
+from mv3d.datasets.shards import Packed, pack_shape, read_members, unpack, write_shard
+from mv3d.errors import MachineError
+from mv3d.pipelines.prepare.making import Outcome
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.survey import ShardPlan, Tally
 
 log = logging.getLogger(__name__)
 
 
+def _stored(column: Column, plan: ShardPlan, key: str) -> bytes | None:
+    """None where the tar is damaged, or was replaced by an earlier try at this very plan."""
+    with suppress(FileNotFoundError):
+        members = read_members(column, plan.donors.get(key, plan.name), plan.samples[key])
+        return members if crc32(members) == plan.samples[key].crc32 else None
+    return None
+
+
 def _without_lost_samples(column: Column, plan: ShardPlan) -> ShardPlan:
-    """The tar may be damaged, or replaced by an earlier try at this very plan."""
-    samples = plan.samples.items()
-    return replace(plan, samples={k: s for k, s in samples if crc32(read_members(column, plan.name, s)) == s.crc32})
+    return replace(plan, samples={key: sample for key, sample in plan.samples.items() if _stored(column, plan, key)})
 
 
 def _build_shard(
@@ -29,7 +37,7 @@ def _build_shard(
     """Takes one of `outcomes` for each of the plan's tasks."""
     written = 0
 
-    def entry(shape: Shape) -> Packed | Failure:
+    def entry(shape: Shape, class_id: int | None) -> Packed | Failure:
         nonlocal written
         if not plan.is_settled(shape):
             outcome = next(outcomes)
@@ -39,13 +47,19 @@ def _build_shard(
                 return outcome
         if shape.key in plan.failures:
             return plan.failures[shape.key]
-        sample = plan.samples[shape.key]
+        sample, members = plan.samples[shape.key], _stored(column, plan, shape.key)
+        if members is None:
+            raise MachineError(f"The sample of {shape.source} was replaced while it was copied. Run it again.")
+        if not sample.is_named_as(shape, class_id):
+            about = json.loads((unpacked := unpack(members))["json"])
+            written += about["source"] == canonical_path(shape.source) and about["label"] != shape.label
+            members = pack_shape(shape, class_id, unpacked, about)
         return Packed(
-            shape, sample.class_id, sample.source_sha256, sample.side_files, read_members(column, plan.name, sample)
+            shape, class_id, sample.source_sha256, sample.side_files, members, sample.fingerprint, sample.warnings
         )
 
-    receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes))
-    return Tally(written, len(receipt.samples) - written, receipt.failures)
+    receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes, plan.class_ids))
+    return Tally(written, receipt)
 
 
 def build_shards(pool: Pool, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> list[Tally]:
@@ -55,14 +69,8 @@ def build_shards(pool: Pool, column: Column, plans: list[ShardPlan], advance: Ca
     return [_build_shard(column, plan, pool.backend, outcomes, advance) for plan in plans]
 
 
-def build_here(
-    job: Job, column: Column, plans: list[ShardPlan], workers: int, advance: Callable[[int], None]
-) -> list[Tally]:
+def build_here(pool: Pool, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> list[Tally]:
     count = sum(plan.task_count for plan in plans)
-    workers = max(1, min(workers, count))
-    with closing(Pool(job, workers)) as pool:
-        level = logging.WARNING if pool.description.endswith("in software") else logging.INFO
-        log.log(
-            level, "%s: making %s shapes with %s; workers: %d", column.name, f"{count:,}", pool.description, workers
-        )
-        return build_shards(pool, column, plans, advance)
+    level = logging.WARNING if pool.description.endswith("in software") else logging.INFO
+    log.log(level, "%s: making %s shapes with %s; workers: %d", column.name, f"{count:,}", pool.description, pool.size)
+    return build_shards(pool, column, plans, advance)

@@ -5,15 +5,21 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from mv3d.datasets.columns import Column
+from mv3d.datasets.identities import Identity
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.pipelines.prepare.building import build_shards
-from mv3d.pipelines.prepare.making import Job
+from mv3d.pipelines.prepare.making import Job, Task
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.survey import ShardPlan, Tally
 
 RETRIES = 5
+_FILES_A_TASK = 256
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -21,22 +27,46 @@ _idle: dict[str | None, Pool] = {}
 """Ray reuses its worker processes, and each keeps its pool from shard to shard, while it is given the same GPU."""
 
 
-def _build(job: Job, column: Column, plan: ShardPlan) -> Tally:
+def build_on_ray(job: Job, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> Iterator[Tally]:
+    log.info("%s: %s shards to build on a Ray cluster", column.name, f"{len(plans):,}")
+    named = {plan.name: plan for plan in plans}
+    for name, tally in _map_on_ray(job, partial(_build, column), named):
+        yield tally
+        advance(named[name].task_count)
+
+
+def identify_on_ray(job: Job, tasks: list[Task]) -> Iterator[tuple[Task, Identity | None]]:
+    """In any order."""
+    chunks = (tasks[start : start + _FILES_A_TASK] for start in range(0, len(tasks), _FILES_A_TASK))
+    named = {f"The files from {chunk[0].shape.source} on": chunk for chunk in chunks}
+    for name, identities in _map_on_ray(job, _identify, named):
+        yield from zip(named[name], identities, strict=True)
+
+
+def _build(column: Column, pool: Pool, plan: ShardPlan) -> Tally:
+    return build_shards(pool, column, [plan], lambda _: None)[0]
+
+
+def _identify(pool: Pool, tasks: list[Task]) -> list[Identity | None]:
+    return list(pool.identify(tasks))
+
+
+def _on_node(job: Job, work: Callable[[Pool, Any], T], item: Any) -> T:
     """Meshes are read one process further down, so that one that crashes costs itself and not its shard."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     if _idle and (gpus not in _idle or _idle[gpus].job != job):
         _idle.popitem()[1].close()
     pool = _idle.pop(gpus, None) or Pool(job, 1)
     try:
-        (tally,) = build_shards(pool, column, [plan], lambda _: None)
+        result = work(pool, item)
     except BaseException:
         pool.close()
         raise
     _idle[gpus] = pool
-    return tally
+    return result
 
 
-def build_on_ray(job: Job, column: Column, plans: list[ShardPlan], advance: Callable[[int], None]) -> Iterator[Tally]:
+def _map_on_ray(job: Job, work: Callable[[Pool, Any], T], items: dict[str, Any]) -> Iterator[tuple[str, T]]:
     try:
         import ray
     except ImportError as error:
@@ -57,19 +87,17 @@ def build_on_ray(job: Job, column: Column, plans: list[ShardPlan], advance: Call
         gpu_share = min(1.0, resources.get("GPU", 0) / cores) if wants_gpu else 0
         if wants_gpu and not gpu_share:
             log.warning("The Ray cluster lists no GPU, so %s may draw in software.", job.backend)
-        log.info("%s: %s shards to build, on %d cores of a Ray cluster", column.name, f"{len(plans):,}", cores)
 
         # Without max_calls=0, Ray would end a worker after each task that has a share of a GPU.
-        remote = ray.remote(num_gpus=gpu_share, max_calls=0, max_retries=RETRIES, retry_exceptions=True)(_build)
-        shared = ray.put(job), ray.put(column)
-        running = {remote.remote(*shared, plan): plan for plan in plans}
+        remote = ray.remote(num_gpus=gpu_share, max_calls=0, max_retries=RETRIES, retry_exceptions=True)(_on_node)
+        shared = ray.put(job), ray.put(work)
+        running = {remote.remote(*shared, item): name for name, item in items.items()}
         cleanup.callback(lambda: [ray.cancel(task) for task in running])
         while running:
             (task,), _ = ray.wait(list(running))
-            plan = running.pop(task)
+            name = running.pop(task)
             try:
-                yield ray.get(task)
+                yield name, ray.get(task)
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", error)
-                raise Mv3dError(f"{plan.name} failed {1 + RETRIES} times on the cluster: {cause}") from error
-            advance(plan.task_count)
+                raise Mv3dError(f"{name} failed {1 + RETRIES} times on the cluster: {cause}") from error

@@ -3,26 +3,31 @@
 import logging
 import re
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from mv3d.datasets.catalog import Catalog, canonical_path, open_catalog, read_catalog
 from mv3d.datasets.collections import Collection, Views, mesh_collection, picture_collection
-from mv3d.datasets.columns import Recipe, begin_column, view_count
+from mv3d.datasets.columns import Column, Recipe, begin_column, view_count
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.following import check_same_files
 from mv3d.datasets.labels import some
 from mv3d.datasets.scanning import check_dataset_settings, update_catalog
 from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_name
-from mv3d.pipelines.cores import allowed_cores
-from mv3d.pipelines.prepare.building import build_here
-from mv3d.pipelines.prepare.cluster import build_on_ray
-from mv3d.pipelines.prepare.making import Job
+from mv3d.pipelines.prepare.execution import Executor
 from mv3d.pipelines.prepare.recipes import backend_for, point_recipe, rig_recipe, view_recipe
-from mv3d.pipelines.prepare.survey import survey, sweep
-from mv3d.reports.progress import progress
-from mv3d.settings import CatalogSettings, ColumnSettings, ImportSettings, RenderSettings, SampleSettings, ScanSettings
+from mv3d.pipelines.prepare.survey import Tally, survey, sweep
+from mv3d.settings import (
+    CatalogSettings,
+    ColumnSettings,
+    ImportSettings,
+    RenderSettings,
+    SampleSettings,
+    ScanSettings,
+    WorkerSettings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +39,11 @@ class ScanResult:
     classes: tuple[str, ...]
     splits: dict[str, int]
     shards: int
+    passed_over: dict[str, int]
+    """By kind, what the folder holds beside its shapes."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Refusal:
     source: str
     cause: str
@@ -51,14 +58,20 @@ class ColumnResult:
     """Shapes whose samples were there already."""
     failed: int
     failures: list[Refusal]
+    warnings: list[Refusal]
+    """About shapes that were made: lost textures, stray fragments, nearly empty views."""
+    passed_over: dict[str, int]
 
 
 def scan(settings: ScanSettings) -> ScanResult:
     """Make or update a dataset's catalog."""
     collection = mesh_collection(Folder.at(settings.mesh_dir))
     dataset = _dataset(settings, collection)
-    catalog = update_catalog(collection, dataset, settings)
-    return ScanResult(str(dataset), catalog.layout, catalog.classes, catalog.splits, len(catalog.shards))
+    with closing(Executor(collection, WorkerSettings())) as executor:
+        catalog = update_catalog(collection, dataset, settings, executor.identify)
+    return ScanResult(
+        str(dataset), catalog.layout, catalog.classes, catalog.splits, len(catalog.shards), collection.passed_over
+    )
 
 
 def render_views(settings: RenderSettings) -> ColumnResult:
@@ -93,33 +106,36 @@ def _fill_column(
     joins_meshes = collection.pictures and (old := read_catalog(dataset)) and old.content == "meshes"
     if (joins_meshes or settings.shard_slice) and (settings.labels or settings.prune):
         raise UsageError("This command leaves the catalog as it is. Give --labels and --prune to mv3d scan.")
-    if not (joins_meshes or settings.shard_slice):
-        update_catalog(collection, dataset, settings)
-
-    with nullcontext() if settings.shard_slice else dataset.lock("column-" + re.sub(r"\W", "-", name)):
+    with ExitStack() as stack:
+        executor = stack.enter_context(closing(Executor(collection, settings, recipe, backend, dataset / name)))
+        if not (joins_meshes or settings.shard_slice):
+            update_catalog(collection, dataset, settings, executor.identify)
+        if not settings.shard_slice:
+            stack.enter_context(dataset.lock("column-" + re.sub(r"\W", "-", name)))
         catalog = open_catalog(dataset)  # under the lock: the command that we waited for may have added shards
         check_dataset_settings(catalog, settings, dataset)
+        if settings.shard_slice and not joins_meshes:
+            check_same_files(catalog, dataset, collection)
         splits = ", ".join(f"{count:,} {split}" for split, count in catalog.splits.items())
         log.info("%s: %s, %d classes, %s", collection.folder.name, catalog.layout, len(catalog.classes), splits)
         pictures = _pictures_by_key(collection, catalog)
         column = begin_column(dataset, name, recipe | ({} if pictures else {"normalisation": catalog.normalisation}))
         shards = list(catalog.shards)[share]
-        tallies, plans, begun_with = survey(column, catalog, shards, collection, pictures, settings.retry_failed)
-        if plans:
-            workers, timeout = settings.workers or allowed_cores(), settings.mesh_timeout
-            job = Job(
-                collection.folder, catalog.up, catalog.rotate, column.recipe, backend, begun_with, timeout, workers
-            )
-            with progress(name, sum(plan.task_count for plan in plans)) as advance:
-                if settings.executor == "ray":
-                    tallies += build_on_ray(job, column, plans, advance)
-                else:
-                    tallies += build_here(job, column, plans, workers, advance)
+        tallies, plans = survey(column, catalog, shards, collection, pictures, settings.retry_failed)
+        tallies += executor.build(catalog, column, plans) if plans else []
         sweep(column, set(shards), None if settings.shard_slice else catalog)
+    return _result(column, tallies, collection)
 
-    failures = [Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.failures]
-    written, skipped = sum(tally.written for tally in tallies), sum(tally.skipped for tally in tallies)
-    return ColumnResult(str(dataset), name, written, skipped, len(failures), sorted(failures, key=lambda f: f.source))
+
+def _result(column: Column, tallies: list[Tally], collection: Collection) -> ColumnResult:
+    samples = [sample for tally in tallies for sample in tally.receipt.samples]
+    failures = sorted(Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.receipt.failures)
+    warnings = sorted(Refusal(str(sample.source), clause) for sample in samples for clause in sample.warnings)
+    if warnings:
+        log.warning("%s", some([f"{own.source}: {own.cause}." for own in warnings], "\n"))
+    written = sum(tally.written for tally in tallies)
+    counts = written, len(samples) - written, len(failures)
+    return ColumnResult(str(column.dataset), column.name, *counts, failures, warnings, collection.passed_over)
 
 
 def _parse_slice(text: str) -> slice:

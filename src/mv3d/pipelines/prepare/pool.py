@@ -3,16 +3,18 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from itertools import islice
+from typing import Any
 
 import loky
 from loky.backend import get_context
 
+from mv3d.datasets.identities import Identity
 from mv3d.errors import MachineError, Mv3dError
 from mv3d.pipelines.prepare import worker
-from mv3d.pipelines.prepare.making import Job, Outcome, Task, failure
+from mv3d.pipelines.prepare.making import Job, Outcome, Preparer, Task, failure
 from mv3d.pipelines.prepare.recipes import sample_bytes
 
 _BYTES_AHEAD = 128 * 2**20
@@ -23,12 +25,14 @@ _TRIES = 2
 """After a fault of the machine, before the command gives up."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 
+Work = Callable[[Preparer, Task], Any]
+
 
 class Pool:
     """loky spawns fresh interpreters without importing the caller's script, so that script needs no main guard."""
 
     def __init__(self, job: Job, size: int) -> None:
-        self.job, self._size = job, size
+        self.job, self.size = job, size
         self.backend, self.description = self._start()
 
     def _start(self) -> tuple[str | None, str]:
@@ -38,14 +42,14 @@ class Pool:
         # loky replaces a worker that a large mesh has left swollen. That is welcome, and not the user's concern.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
         self._executor = loky.ProcessPoolExecutor(
-            self._size,
+            self.size,
             context=context,
             initializer=worker.start,
             initargs=(self.job, self._numbers, os.getpid()),
             env=_ONE_THREAD,
         )
         try:
-            trials = [self._executor.submit(worker.check_machine) for _ in range(self._size)]
+            trials = [self._executor.submit(worker.check_machine) for _ in range(self.size)]
             return [trial.result() for trial in trials].pop()
         except BaseException as error:
             self.close()
@@ -57,31 +61,37 @@ class Pool:
         self._executor.shutdown(kill_workers=True)
 
     def map(self, tasks: Iterable[Task], count: int) -> Iterator[Outcome]:
+        return self._map(Preparer.run, tasks, count)
+
+    def identify(self, tasks: list[Task]) -> Iterator[Identity | None]:
+        return (own if isinstance(own, Identity) else None for own in self._map(Preparer.identify, tasks, len(tasks)))
+
+    def _map(self, work: Work, tasks: Iterable[Task], count: int) -> Iterator[Any]:
         each = sample_bytes(self.job.recipe)
-        chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self._size)))
+        chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self.size)))
         chunks = _chunks(tasks, chunk_size)
-        ahead = max(2 * self._size, _BYTES_AHEAD // (each * _CHUNK_TASKS))
-        waiting = deque((chunk, self._submit(chunk)) for chunk in islice(chunks, ahead))
+        ahead = max(2 * self.size, _BYTES_AHEAD // (each * _CHUNK_TASKS))
+        waiting = deque((chunk, self._submit(work, chunk)) for chunk in islice(chunks, ahead))
         while waiting:
             chunk, future = waiting.popleft()
-            waiting.extend((later, self._submit(later)) for later in islice(chunks, 1))
+            waiting.extend((later, self._submit(work, later)) for later in islice(chunks, 1))
             try:
                 outcomes = future.result()
             except (loky.BrokenProcessPool, MachineError):
                 # Any running mesh may be the cause. Only one that also fails alone is blamed.
                 self._restart()
-                outcomes = [self._run_alone(task) for task in chunk]
+                outcomes = [self._run_alone(work, task) for task in chunk]
                 waiting = deque(
-                    (c, f if f.done() and not f.cancelled() and not f.exception() else self._submit(c))
+                    (c, f if f.done() and not f.cancelled() and not f.exception() else self._submit(work, c))
                     for c, f in waiting
                 )
             yield from outcomes
 
-    def _submit(self, chunk: list[Task]) -> Future[list[Outcome]]:
+    def _submit(self, work: Work, chunk: list[Task]) -> Future[list[Any]]:
         try:
-            return self._executor.submit(worker.run, chunk)
+            return self._executor.submit(worker.run, work, chunk)
         except loky.BrokenProcessPool as error:
-            future: Future[list[Outcome]] = Future()
+            future: Future[list[Any]] = Future()
             future.set_exception(error)
             return future
 
@@ -89,14 +99,14 @@ class Pool:
         self.close()
         self._start()
 
-    def _run_alone(self, task: Task, tries: int = _TRIES) -> Outcome:
+    def _run_alone(self, work: Work, task: Task, tries: int = _TRIES) -> Any:
         try:
-            return self._submit([task]).result()[0]
+            return self._submit(work, [task]).result()[0]
         except MachineError:
             if tries == 1:
                 raise
             self._restart()  # which also takes about a second, for the fault to pass
-            return self._run_alone(task, tries - 1)
+            return self._run_alone(work, task, tries - 1)
         except loky.BrokenProcessPool:
             self._restart()
             return failure(

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
 
 _BACKENDS = {"gray": ("auto", "egl", "cpu"), "color": ("egl",), "pbr": ("pyrender",)}
+_NEARLY_EMPTY = 0.01
 
 
 class Maker(NamedTuple):
     description: str
-    make: Callable[["Surface"], dict[str, bytes]]
-    """To tar members, by suffix."""
+    make: Callable[["Surface", Callable[[str], None]], dict[str, bytes]]
+    """To tar members, by suffix. It is also given a function that takes warnings."""
 
 
 def rig_recipe(settings: ViewSettings, shading: str) -> Recipe:
@@ -56,8 +57,8 @@ def is_painted(recipe: Recipe) -> bool:
 
 def sample_bytes(recipe: Recipe) -> int:
     """A generous guess at one sample's size."""
-    if recipe["kind"] == "points":
-        return 4096 + 12 * recipe["points"]
+    if recipe.get("kind") != "views":
+        return 4096 + 12 * recipe.get("points", 0)
     return view_count(recipe) * (2048 + recipe["size"] ** 2 // (1 if is_painted(recipe) else 8))
 
 
@@ -71,12 +72,15 @@ def _view_maker(recipe: Recipe, backend: str, worker: int) -> Maker:
     cameras = Cameras(**{name: np.array(value) for name, value in recipe["cameras"].items()}, size=recipe["size"])
     renderer = open_renderer(backend, cameras, worker, recipe["shading"])
 
-    def make(surface: "Surface") -> dict[str, bytes]:
+    def make(surface: "Surface", warn: Callable[[str], None]) -> dict[str, bytes]:
         images = renderer.render(surface.triangles, surface.paint)
         if not any(image.any() for image in images):
             raise MeshError(
                 "it is too thin to show in any view. Remove stray faces far from the shape, or raise --size."
             )
+        masks = (image if image.ndim == 2 else image[..., 3] for image in images)
+        if not any(np.count_nonzero(mask) > _NEARLY_EMPTY * mask.size for mask in masks):
+            warn(f"it fills under {_NEARLY_EMPTY:.0%} of every view: it is very thin, or its bodies lie far apart")
         return {view_member(view): encode_png(image) for view, image in enumerate(images)}
 
     return Maker(renderer.description, make)
@@ -85,7 +89,7 @@ def _view_maker(recipe: Recipe, backend: str, worker: int) -> Maker:
 def _point_maker(recipe: Recipe) -> Maker:
     from mv3d.sample.points import sample_surface
 
-    def make(surface: "Surface") -> dict[str, bytes]:
+    def make(surface: "Surface", warn: Callable[[str], None]) -> dict[str, bytes]:
         return _point_members(sample_surface(surface.triangles, recipe["points"], recipe["method"]))
 
     return Maker(recipe["method"], make)

@@ -1,5 +1,6 @@
 """Which of a column's shards are finished, and what can be kept of the others."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,14 +10,13 @@ from mv3d.datasets.catalog import Catalog, Shape
 from mv3d.datasets.collections import Collection, Views
 from mv3d.datasets.columns import Column
 from mv3d.datasets.folder import TEMPORARY
-from mv3d.datasets.receipts import Failure, Sample, are_unchanged
+from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, are_unchanged, read_receipts
 from mv3d.pipelines.prepare.making import Task
 
 
 class Tally(NamedTuple):
     written: int
-    skipped: int
-    failures: list[Failure]
+    receipt: Receipt
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class ShardPlan:
     class_ids: list[int | None]
     pictures: dict[str, Views]
     samples: dict[str, Sample] = field(default_factory=dict)
-    """Samples of the present tar whose class and side files are still right."""
+    """Stored samples whose side files are still right."""
+    donors: dict[str, str] = field(default_factory=dict)
+    """By key, the shard of each of those that lies in another tar, since the user has moved it to this split."""
     failures: dict[str, Failure] = field(default_factory=dict)
     """Failures that still stand."""
 
@@ -47,19 +49,21 @@ class ShardPlan:
 
 def survey(
     column: Column, catalog: Catalog, shards: list[str], collection: Collection, pictures: dict[str, Views], retry: bool
-) -> tuple[list[Tally], list[ShardPlan], str | None]:
-    """The finished shards' tallies, plans for the others, and the backend that the column began with."""
+) -> tuple[list[Tally], list[ShardPlan]]:
+    """The finished shards' tallies, and plans for the others."""
 
-    def holds(sample: Sample, shape: Shape | None) -> bool:
-        if shape is None or sample.class_id != catalog.class_ids.get(shape.label):
-            return False
+    def holds(sample: Sample, shape: Shape) -> bool:
         if not (shape.key in pictures if collection.pictures else shape.source in collection.shapes):
             return True  # its files are out of reach, so this sample is all that there is of it
         if collection.pictures and set(pictures[shape.key].values()) != set(sample.side_files):
             return False
         return are_unchanged(sample.side_files, collection.files)
 
-    tallies, plans, begun_with = [], [], None
+    def usable(samples: list[Sample], shapes: dict[str, Shape]) -> dict[str, Sample]:
+        moved = (s._replace(side_files=_moved_along(s, shapes[s.key], collection)) for s in samples if s.key in shapes)
+        return {sample.key: sample for sample in moved if holds(sample, shapes[sample.key])}
+
+    tallies, plans, unbegun = [], [], {}
     for name, receipt in column.receipts(shards):
         shapes = {shape.key: shape for shape in catalog.shards[name]}
         plan = ShardPlan(
@@ -69,14 +73,32 @@ def survey(
             {key: pictures[key] for key in shapes if key in pictures},
         )
         if receipt:
-            begun_with = begun_with or receipt.backend
-            plan.samples.update((s.key, s) for s in receipt.samples if holds(s, shapes.get(s.key)))
-            plan.failures.update((f.key, f) for f in receipt.failures if not (retry or f.retry))
+            plan.samples.update(usable(receipt.samples, shapes))
+            standing = (f for f in receipt.failures if f.key in shapes and f.source == shapes[f.key].source)
+            plan.failures.update((f.key, f) for f in standing if not (retry or f.retry))
             if not plan.task_count and receipt.agrees_with(plan.shapes, catalog.class_ids, column.fingerprint):
-                tallies.append(Tally(0, len(receipt.samples), receipt.failures))
+                tallies.append(Tally(0, receipt))
                 continue
+        else:
+            unbegun |= {key: (shape, plan) for key, shape in shapes.items()}
         plans.append(plan)
-    return tallies, plans, begun_with
+    homeless = {key: shape for key, (shape, _) in unbegun.items()}
+    for name, receipt in read_receipts(column.folder) if unbegun and len(shards) == len(catalog.shards) else ():
+        for key, sample in usable(receipt.samples, homeless).items():
+            if name != homeless[key].shard and receipt.fingerprint == column.fingerprint:
+                unbegun[key][1].samples[key], unbegun[key][1].donors[key] = sample, name
+    return tallies, sorted(plans, key=lambda plan: not plan.donors)  # while the donors still have their samples
+
+
+def _moved_along(sample: Sample, shape: Shape, collection: Collection) -> SideFiles:
+    """Where a mesh that has moved would now look for them."""
+    old, new = posixpath.dirname(sample.source or shape.source), posixpath.dirname(shape.source)
+    if old == new or collection.pictures:
+        return sample.side_files
+    return {
+        posixpath.normpath(posixpath.join(new, posixpath.relpath(f"/{name}", f"/{old}"))): was
+        for name, was in sample.side_files.items()
+    }
 
 
 def sweep(column: Column, ours: set[str], catalog: Catalog | None) -> None:

@@ -6,10 +6,11 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from mv3d.pipelines.prepare.making import Job, Outcome, Preparer, Task
+from mv3d.pipelines.prepare.making import Job, Preparer, Task
 
 _preparer: Preparer
 
@@ -17,7 +18,7 @@ _preparer: Preparer
 def start(job: Job, numbers: Any, parent: int) -> None:
     global _preparer
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_end_with, args=(parent, job), daemon=True).start()
     os.dup2(2, 1)  # what libraries print must not end up in the parent's JSON
     numbers.put((number := numbers.get()) + 1)
     _preparer = Preparer(job, number)
@@ -25,9 +26,11 @@ def start(job: Job, numbers: Any, parent: int) -> None:
         logging.disable()  # the first worker speaks for all
 
 
-def _end_with(parent: int) -> None:
+def _end_with(parent: int, job: Job) -> None:
     while os.getppid() == parent:
         time.sleep(1)
+    if job.spool:
+        job.spool.remove()
     os._exit(1)
 
 
@@ -35,13 +38,13 @@ def check_machine() -> tuple[str | None, str]:
     return _preparer.check_machine()
 
 
-def run(tasks: list[Task]) -> list[Outcome]:
+def run(work: Callable[[Preparer, Task], Any], tasks: list[Task]) -> list[Any]:
     outcomes = []
     try:
         for task in tasks:
             # The only timer that fires while compiled code holds the interpreter.
             faulthandler.dump_traceback_later(_preparer.job.timeout, exit=True, file=_nowhere())
-            outcomes.append(_preparer.run(task))
+            outcomes.append(work(_preparer, task))
     finally:
         faulthandler.cancel_dump_traceback_later()
     return outcomes

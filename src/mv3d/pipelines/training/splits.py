@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mv3d.datasets.catalog import Catalog
 from mv3d.datasets.columns import Column
+from mv3d.datasets.identities import copy_ties, identities_of
 from mv3d.datasets.index import Entry, index_split
 from mv3d.datasets.splits import group_keys, hold_out, name_ties
 from mv3d.errors import UsageError
@@ -40,8 +41,8 @@ def divide(catalog: Catalog, columns: Mapping[str, Column], validate: bool, sett
             "Training needs shapes of at least two classes in the train split. Put the meshes in a folder for each "
             "class and make the dataset again, or give --labels."
         )
-    named = name_ties(catalog.shapes)
-    groups = group_keys({e.key: [*named[e.key], *(s.source_sha256 for s in e.samples.values())] for e in pool})
+    named, copies = name_ties(catalog.shapes), copy_ties(identities_of(next(iter(columns.values())).dataset, pool))
+    groups = group_keys({entry.key: [*named[entry.key], *copies[entry.key]] for entry in pool})
     labels = {entry.key: catalog.classes[entry.label] for entry in pool}
     tested = _fold_keys(groups, labels, settings)
     groups = [group for group in groups if group[0] not in tested]

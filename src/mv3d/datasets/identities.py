@@ -1,0 +1,111 @@
+"""What a shape is, whatever its file is called: a checksum and a fingerprint.
+
+Each sample's receipt holds them. Those that a scan needed before any sample was made are in `fingerprints.json`.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.datasets.catalog import FINGERPRINTS, FORMAT_VERSION, Catalog, Shape, read_versioned
+from mv3d.datasets.columns import is_imported, list_columns
+from mv3d.datasets.folder import Folder, Stamp
+from mv3d.datasets.index import Entry
+from mv3d.datasets.receipts import Sample, read_receipts
+from mv3d.geometry.fingerprint import LENGTH, Fingerprint, copy_groups
+
+
+class Identity(NamedTuple):
+    sha256: str
+    fingerprint: str | None
+    """As text. Images, a file that is no sound mesh, and a sample that 0.6 made have none."""
+
+
+Identify = Callable[[Catalog, Mapping[str, Identity | None]], dict[str, Identity]]
+"""Reads files, given by source, each with the identity that it is expected to have. Unreadable ones are left out."""
+
+
+def fingerprint_text(fingerprint: Fingerprint) -> str:
+    return b64encode(fingerprint.astype("<f4").tobytes()).decode()
+
+
+def fingerprint_rows(identities: Iterable[Identity]) -> NDArray[np.float32]:
+    """Of identities that have one."""
+    return np.frombuffer(b"".join(b64decode(str(own.fingerprint)) for own in identities), "<f4").reshape(-1, LENGTH)
+
+
+def copy_ties(identities: Mapping[str, Identity]) -> dict[str, list[Hashable]]:
+    """By key, marks that a shape shares with its copies, rescaled and mirrored ones too."""
+    ties: dict[str, list[Hashable]] = {key: [own.sha256] for key, own in identities.items()}
+    keys = sorted(key for key, own in identities.items() if own.fingerprint)
+    for key, group in zip(keys, copy_groups(fingerprint_rows(map(identities.__getitem__, keys))), strict=True):
+        ties[key].append(int(group))
+    return ties
+
+
+def _read_scanned(dataset: Folder) -> dict[tuple[str, Stamp], Identity]:
+    rows = (read_versioned(dataset, FINGERPRINTS) or {"shapes": {}})["shapes"]
+    return {(key, Stamp(size, time)): Identity(*own) for key, (size, time, *own) in rows.items()}
+
+
+def identities_of(dataset: Folder, entries: Iterable[Entry]) -> dict[str, Identity]:
+    """By key."""
+    samples = {entry.key: max(entry.samples.values(), key=lambda own: bool(own.fingerprint)) for entry in entries}
+    scanned = {} if all(sample.fingerprint for sample in samples.values()) else _read_scanned(dataset)
+    by_key = {key: own for (key, _), own in scanned.items()}
+    return {key: _identity(s) if s.fingerprint else by_key.get(key, _identity(s)) for key, s in samples.items()}
+
+
+def _identity(sample: Sample) -> Identity:
+    return Identity(sample.source_sha256, sample.fingerprint)
+
+
+class Identities:
+    """All that a dataset knows of its shapes' files, by key and stamp, and a way to learn more."""
+
+    def __init__(self, dataset: Folder, catalog: Catalog, files: Mapping[str, Stamp], identify: Identify) -> None:
+        self._dataset, self._catalog, self._files, self._identify = dataset, catalog, files, identify
+        self._read: dict[str, Identity | None] = {}
+
+    @cached_property
+    def _scanned(self) -> dict[tuple[str, Stamp], Identity]:
+        return _read_scanned(self._dataset)
+
+    @cached_property
+    def _sampled(self) -> dict[tuple[str, Stamp], Identity]:
+        columns = (column for kind in ("views", "points") for column in list_columns(self._dataset, kind))
+        folders = (c.folder for c in columns if is_imported(c.recipe) == (self._catalog.content == "pictures"))
+        samples = (sample for folder in folders for _, receipt in read_receipts(folder) for sample in receipt.samples)
+        ordered = sorted(samples, key=lambda sample: bool(sample.fingerprint))
+        return {(sample.key, Stamp(sample.file_size, sample.file_time)): _identity(sample) for sample in ordered}
+
+    def _without_samples(self, shape: Shape) -> Identity | None:
+        fresh = self._read.get(shape.source) if self._files.get(shape.source) == shape.stamp else None
+        return fresh or self._scanned.get((shape.key, shape.stamp))
+
+    def of(self, shape: Shape) -> Identity | None:
+        return self._without_samples(shape) or self._sampled.get((shape.key, shape.stamp))
+
+    def lacks_fingerprint(self, shape: Shape) -> bool:
+        """Whether it is a mesh whose samples were made before there were fingerprints."""
+        own = None if self._without_samples(shape) else self.of(shape)
+        return own is not None and own.fingerprint is None and self._catalog.content == "meshes"
+
+    def read(self, expected: Mapping[str, Identity | None]) -> dict[str, Identity]:
+        """By source. No file is read twice, and none is parsed that has the checksum which is expected of it."""
+        unread = {s: own if own and own.fingerprint else None for s, own in expected.items() if s not in self._read}
+        if unread:
+            self._read |= dict.fromkeys(unread) | self._identify(self._catalog, unread)
+        return {source: own for source in expected if (own := self._read[source])}
+
+    def save(self, shapes: Iterable[Shape]) -> None:
+        """Keep what was read of these shapes, and forget all others."""
+        kept = {(shape.key, shape.stamp): own for shape in shapes if (own := self._without_samples(shape))}
+        if kept != self._scanned:
+            rows = {key: [*stamp, *own] for (key, stamp), own in kept.items()}
+            self._dataset.write(FINGERPRINTS, json.dumps({"format_version": FORMAT_VERSION, "shapes": rows}).encode())

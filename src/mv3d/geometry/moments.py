@@ -1,0 +1,138 @@
+"""Exact integrals over a surface, which no subdivision changes, and how coarsely its curves were tessellated."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d.geometry.hashing import position_hashes
+from mv3d.jit import kernel
+
+SMOOTH_ANGLE = np.radians(32)
+"""Faces that meet at less may be facets of a curve: a 12-gon can stand for a circle, and an octagon cannot."""
+_CHUNK = 1024
+_NEAR, _INNER = 0.091576213509771, 0.445948490915965
+_NODES = np.float32([np.roll([1 - 2 * share, share, share], i) for share in (_NEAR, _INNER) for i in range(3)])
+_WEIGHTS = np.float32([0.109951743655322] * 3 + [0.223381589678011] * 3)
+"""The six-point quadrature rule for triangles, which is exact up to degree four."""
+
+
+class Faces(NamedTuple):
+    """A surface with its centroid at the origin and a root-mean-square radius of 1."""
+
+    triangles: NDArray[np.float32]
+    normals: NDArray[np.float32]
+    areas: NDArray[np.float32]
+    centre: NDArray[np.float64]
+    radius: float
+    """The centroid and that radius, as the surface was given."""
+
+
+class Faceting(NamedTuple):
+    area: float
+    """The share of the area by which the facets may fall short of the curves that they stand for."""
+    sagitta: float
+    """The greatest gap between a facet and its curve."""
+    angle: float
+    """The mean angle between facets, which subdividing them does not change."""
+
+
+def centred_faces(triangles: NDArray[np.float32]) -> Faces:
+    return Faces(*_centre(triangles))
+
+
+def gram_matrix(faces: Faces) -> NDArray[np.float64]:
+    """(9, 9): the mean over the surface of f fᵀ, for f = (x, y, z, x², y², z², √2 xy, √2 xz, √2 yz).
+
+    It holds all moments of degree two to four. A rotation or a reflection acts on f by an orthogonal matrix.
+    """
+    total, roots = np.zeros((9, 9)), np.sqrt(faces.areas / faces.areas.sum(dtype=np.float64)).astype(np.float32)
+    for start in range(0, len(roots), _CHUNK):
+        terms = _terms(faces.triangles[start : start + _CHUNK], roots[start : start + _CHUNK])
+        total += terms @ terms.T
+    return total
+
+
+def faceting(faces: Faces) -> Faceting:
+    table = np.zeros(4 << len(faces.areas).bit_length(), np.uint32)
+    hashes = position_hashes(faces.triangles.reshape(-1, 3)).reshape(-1, 3)
+    return Faceting(*_faceting(faces.triangles, faces.normals, faces.areas, hashes, table))
+
+
+@kernel
+def _centre(t: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray, float]:
+    normals, areas = np.empty((len(t), 3), np.float32), np.empty(len(t), np.float32)
+    total, square, centre = 0.0, 0.0, np.zeros(3)
+    for i in range(len(t)):
+        ux, uy, uz = t[i, 1, 0] - t[i, 0, 0], t[i, 1, 1] - t[i, 0, 1], t[i, 1, 2] - t[i, 0, 2]
+        wx, wy, wz = t[i, 2, 0] - t[i, 0, 0], t[i, 2, 1] - t[i, 0, 1], t[i, 2, 2] - t[i, 0, 2]
+        x, y, z = np.float64(uy * wz - uz * wy), np.float64(uz * wx - ux * wz), np.float64(ux * wy - uy * wx)
+        twice = np.sqrt(x * x + y * y + z * z) + 1e-30
+        normals[i, 0], normals[i, 1], normals[i, 2], areas[i] = x / twice, y / twice, z / twice, twice / 2
+        total += twice
+        for axis in range(3):
+            a, b, c = np.float64(t[i, 0, axis]), np.float64(t[i, 1, axis]), np.float64(t[i, 2, axis])
+            centre[axis] += twice * (a + b + c)
+            square += twice * (a * a + b * b + c * c + (a + b + c) ** 2)
+    centre = centre / (3 * total)
+    radius = np.sqrt(square / (12 * total) - centre[0] ** 2 - centre[1] ** 2 - centre[2] ** 2)
+    moved, scale = np.empty(t.shape, np.float32), 1 / radius
+    for i in range(len(t)):
+        areas[i] *= scale * scale
+        for corner in range(3):
+            for axis in range(3):
+                moved[i, corner, axis] = (t[i, corner, axis] - centre[axis]) * scale
+    return moved, normals, areas, centre, radius
+
+
+@kernel
+def _terms(t: NDArray, roots: NDArray) -> NDArray:
+    """(9, 6F): f at each node of each face, times the root of its weight."""
+    count, root_2 = len(t), np.float32(np.sqrt(2))
+    corners, terms = np.empty((3, 3, count), np.float32), np.empty((9, 6, count), np.float32)
+    for i in range(count):
+        for axis in range(3):
+            for corner in range(3):
+                corners[axis, corner, i] = t[i, corner, axis]
+    point = np.empty((3, count), np.float32)
+    for node in range(6):
+        a, b, c, weight = _NODES[node, 0], _NODES[node, 1], _NODES[node, 2], np.sqrt(_WEIGHTS[node])
+        for axis in range(3):
+            for i in range(count):
+                point[axis, i] = a * corners[axis, 0, i] + b * corners[axis, 1, i] + c * corners[axis, 2, i]
+            for i in range(count):
+                terms[axis, node, i] = weight * roots[i] * point[axis, i]
+        for row, first, second in ((3, 0, 0), (4, 1, 1), (5, 2, 2), (6, 0, 1), (7, 0, 2), (8, 1, 2)):
+            factor = np.float32(1) if first == second else root_2
+            for i in range(count):
+                terms[row, node, i] = factor * terms[first, node, i] * point[second, i]
+    return terms.reshape(9, -1)
+
+
+@kernel
+def _faceting(t: NDArray, normals: NDArray, areas: NDArray, hashes: NDArray, table: NDArray) -> tuple[float, ...]:
+    """`table` is an open-addressed set of edges, each as 1 + its first corner's number."""
+    edges, mask, least_cosine = np.empty(3 * len(t), np.uint64), np.uint64(len(table) - 1), np.cos(SMOOTH_ANGLE)
+    total, missing, sagitta, bend, squared_bend = 0.0, 0.0, 0.0, 1e-30, 0.0
+    for i in range(len(t)):
+        total += areas[i]
+        for start, end in ((0, 1), (1, 2), (2, 0)):
+            edges[3 * i + start] = edge = hashes[i, start] + hashes[i, end]
+            slot = edge & mask
+            while table[slot] and edges[table[slot] - 1] != edge:
+                slot = (slot + np.uint64(1)) & mask
+            if not table[slot]:
+                table[slot] = 3 * i + start + 1
+                continue
+            j = (table[slot] - 1) // 3
+            cosine = abs(normals[i, 0] * normals[j, 0] + normals[i, 1] * normals[j, 1] + normals[i, 2] * normals[j, 2])
+            if least_cosine < cosine < 0.99999:
+                angle, length = np.sqrt(2 - 2 * cosine), 0.0
+                for axis in range(3):
+                    length += (t[i, start, axis] - t[i, end, axis]) ** 2
+                length = np.sqrt(length) + 1e-30
+                width = min(areas[i] + areas[j], 8 * areas[i], 8 * areas[j]) / length  # a wide neighbour is flat
+                missing += width * angle * (length * angle / 12 + width / 6)  # of the facet, and of caps at its ends
+                sagitta = max(sagitta, width * angle / 8)
+                bend, squared_bend = bend + length * angle, squared_bend + length * angle**2
+    return missing / total, sagitta, squared_bend / bend
