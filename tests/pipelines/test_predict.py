@@ -115,6 +115,8 @@ def test_onnx_runtime_gives_the_same_logits_at_any_batch_size(brief_run, prepare
     session, own = runtime.InferenceSession(tmp_path / "model.onnx"), mv3d.load(brief_run(model), "cpu")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["bottle", "chair", "gear"]
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    with pytest.raises(mv3d.Mv3dError, match="no-run"):  # its own file is no obstacle
+        mv3d.export(mv3d.ExportSettings(run=tmp_path / "no-run", out=tmp_path / "model.onnx"))
     for count in (1, 3):
         inputs = own.inputs(sorted((prepared / "meshes").rglob("*_0.off"))[:count])
         logits, _ = session.run(None, {kind: values.numpy() for kind, values in inputs.items()})

@@ -137,4 +137,13 @@ def test_an_index_notices_a_change_in_a_meshs_buffer(run, tmp_path):
     buffer.write_bytes(longer[buffer.name])
     assert index(run, parts, tmp_path / "index") == (1, 1, 0, 0)
     (match,) = mv3d.open_index(tmp_path / "index", "cpu").search(trimesh.creation.box()).results
-    assert match.extents == [3, 3, 3]
+    assert (match.extents, match.size_mm) == ([3, 3, 3], [3000, 3000, 3000])
+
+
+def test_index_names_a_shape_that_lost_stray_faces_and_search_replaces_its_own_picture(run, tmp_path, caplog):
+    (parts := tmp_path / "parts").mkdir()
+    (trimesh.creation.box() + trimesh.creation.box([0.01] * 3).apply_translation([90, 0, 0])).export(parts / "a.stl")
+    index(run, parts, tmp_path / "index")
+    assert "a.stl: 12 stray faces" in caplog.text
+    settings = mv3d.SearchSettings(index=tmp_path / "index", mesh=parts / "a.stl", picture=tmp_path / "found.png")
+    assert mv3d.search(settings).size_mm == mv3d.search(settings).results[0].size_mm == [1, 1, 1]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mv3d.reports.wording import POSES, aligned, percent, points, size_text
+from mv3d.reports.wording import POSES, aligned, millimetres, percent, points
 
 if TYPE_CHECKING:
     from mv3d.pipelines.demo import DemoResult
@@ -138,11 +138,19 @@ def index(result: "IndexResult") -> str:
 
 def search(result: "SearchResult") -> str:
     several = len({match.folder for match in result.results}) > 1
-    rows = [[f"{m.distance:.4g}", size_text(m.extents), f"{m.folder}/" * several + m.source] for m in result.results]
-    table = aligned([["distance", "size", "shape"], ["", size_text(result.extents), "the query"], *rows])
-    return "\n".join(
-        [table, *["No shape is of that size."] * (not rows), *[f"Open {result.picture}"] * bool(result.picture)]
-    )
+    rows = [[f"{m.distance:.4g}", millimetres(m.size_mm), f"{m.folder}/" * several + m.source] for m in result.results]
+    lines = [aligned([["distance", "size", "shape"], ["", millimetres(result.size_mm), "the query"], *rows])]
+    if not rows:
+        lines.append("No shape is of that size.")
+    if any(match.size_mm is None for match in result.results):
+        lines.append("A shape of unknown size passes any --size-within. To learn its size, index its folder again.")
+    for other in result.other_units:
+        times = f"{other.factor:,g} times" if other.factor > 1 else f"1/{1 / other.factor:,g} of"
+        lines.append(
+            f"--size-within dropped {other.match.folder}/{other.match.source}, which is the query at {times} the size. "
+            "If the unit of one is wrong, give --units to search or to index."
+        )
+    return "\n".join([*lines, *[f"Open {result.picture}"] * bool(result.picture)])
 
 
 def export(result: "ExportResult") -> str:

@@ -33,3 +33,7 @@ def markdown(rows: Sequence[Sequence[object]]) -> str:
 
 def size_text(extents: Sequence[float]) -> str:
     return " × ".join(f"{float(f'{side:.4g}'):g}" for side in extents)
+
+
+def millimetres(sides: Sequence[float] | None) -> str:
+    return "size unknown" if sides is None else f"{size_text(sides)} mm"

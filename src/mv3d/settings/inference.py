@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from mv3d.settings.base import Axis, Location, Settings
+from mv3d.settings.base import Axis, Location, Settings, Unit
 from mv3d.settings.offline import WorkerSettings
 from mv3d.settings.training import DeviceSettings
 
@@ -28,6 +28,8 @@ class PredictSettings(WorkerSettings, DeviceSettings):
 class IndexSettings(WorkerSettings, DeviceSettings):
     """Embed a folder of meshes for search. The same command resumes, and takes in new and changed files."""
 
+    RANGES: ClassVar = WorkerSettings.RANGES | {"max_pruned": (0, 10**9)}
+
     run: Location | None = None
     """The run whose embedding is used. Without it: a pretrained backbone, pooled over views."""
     mesh_dir: Location
@@ -38,10 +40,14 @@ class IndexSettings(WorkerSettings, DeviceSettings):
     """Turn each shape onto its principal axes, so that it is found however it lies. The index remembers it."""
     up: Axis | None = None
     """The axis that points up in the files. Without it: as in the run's dataset. The index remembers it."""
+    units: Unit | None = None
+    """The unit of the folder's files that declare none, such as STL and OBJ. Without it: mm. The index remembers it."""
     backbone: str | None = None
     """Without a run: the image network, as any timm name or local-dir:FOLDER."""
     prune: bool = False
     """Drop from the index the shapes whose files are gone."""
+    max_pruned: int | None = None
+    """Let --prune drop up to this many shapes. Without it, a large loss is refused."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +63,13 @@ class SearchSettings(DeviceSettings):
     top: int = 10
     """Shapes to give."""
     size_within: float | None = None
-    """Give only shapes whose box has a diagonal within this factor of the mesh's, such as 1.25."""
+    """Give only shapes whose box, in millimetres, has a diagonal within this factor of the mesh's, such as 1.25."""
     picture: Location | None = None
     """Also draw the mesh and the results into this PNG file."""
     up: Axis | None = None
     """The axis that points up in the file. Without it: as in the index."""
+    units: Unit | None = None
+    """The mesh's unit, if its file declares none. Without it: as in the index, or mm where that has several."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,7 +121,7 @@ def predict(settings: PredictSettings) -> PredictResult:
 def _tasks(given: str, takes_clouds: bool) -> list[tuple[str, Task]]:
     """Each with the name under which it is reported."""
     (parent, name), whole = Folder.holding(given), Folder.at(given)
-    if not (Path(whole.location).is_dir() if whole.is_local else parent.stamp(name) is None):
+    if not whole.is_folder():
         return [(given, file_task(parent, name, parent.stamp(name) or Stamp(0, 0)))]
     try:
         shapes = mesh_collection(whole, CLOUD_FORMATS if takes_clouds else ()).shapes

@@ -1,6 +1,7 @@
 """A run's network behind its own recipe: shapes in, features and outputs out."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from numpy.typing import NDArray
 from torch import nn
 
 from mv3d.datasets.columns import is_imported
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.labels import some
 from mv3d.datasets.receipts import Failure, SideFiles
 from mv3d.datasets.shards import Packed, unpack
 from mv3d.errors import UsageError
@@ -21,6 +22,7 @@ from mv3d.models.backbones import Backbone
 from mv3d.models.base import Network, Tensors
 from mv3d.pipelines.cores import allowed_cores
 from mv3d.pipelines.inference.shapes import ShapeLike, read_shape
+from mv3d.pipelines.inference.sizes import UNDECLARED, Size
 from mv3d.pipelines.prepare.making import Job, Members, Outcome, Preparer, Task
 from mv3d.pipelines.prepare.pool import Pool
 from mv3d.pipelines.prepare.recipes import backend_for, is_painted
@@ -34,11 +36,13 @@ from mv3d.settings import Axis, WorkerSettings
 from mv3d.stream.decoding import Encoded, decode
 from mv3d.stream.transforms import model_inputs
 
+log = logging.getLogger(__name__)
+
 
 class Extracted(NamedTuple):
     features: Tensors
     """Of a batch of one."""
-    extents: list[float]
+    size: Size
     source_sha256: str
     side_files: SideFiles
 
@@ -88,13 +92,13 @@ class Engine:
         """In this process."""
         return Preparer(self.job())
 
-    def prepare(self, shape: ShapeLike) -> tuple[Members, NDArray]:
-        """Also returns the shape's extents."""
+    def prepare(self, shape: ShapeLike) -> tuple[Members, Size]:
         preparer = self.preparer
         read = read_shape(shape, is_painted(preparer.job.recipe))
         if not isinstance(read, Mesh):
-            return preparer.from_cloud(read)
-        return preparer.make(surface := preparer.surface(read)), surface.extents
+            members, extents = preparer.from_cloud(read)
+            return members, Size(extents.tolist())
+        return preparer.make(surface := preparer.surface(read)), Size.of(surface, read)
 
     def inputs(self, shapes: list[Members]) -> Tensors:
         stored = {kind: x.to(self.hardware.device) for kind, x in decode([Encoded.of(own) for own in shapes]).items()}
@@ -127,16 +131,21 @@ class Engine:
                 pool = stack.enter_context(closing(Pool(self.job(settings.mesh_timeout), workers)))
                 outcomes = pool.map(tasks, len(tasks))
             advance = stack.enter_context(progress(self.run.model, len(tasks)))
-            pairs = zip(tasks, outcomes, strict=True)
+            pairs, warnings = zip(tasks, outcomes, strict=True), []
             while batch := list(islice(pairs, self.hardware.inference_batch)):
                 made = [unpack(outcome.members) for _, outcome in batch if isinstance(outcome, Packed)]
                 features, row = self.extract(made) if made else {}, 0
                 for task, outcome in batch:
                     if isinstance(outcome, Packed):
+                        warnings += [f"{task.shape.source}: {clause}." for clause in outcome.warnings]
                         own = {kind: values[row : row + 1] for kind, values in features.items()}
-                        extents = json.loads(made[row]["json"])["extents"]
-                        yield task, Extracted(own, extents, outcome.source_sha256, outcome.side_files)
+                        about = json.loads(made[row]["json"])
+                        declared = about.get("declared_unit_mm") or UNDECLARED
+                        size = Size(about["extents"], declared, about.get("rms_radius"))
+                        yield task, Extracted(own, size, outcome.source_sha256, outcome.side_files)
                         row += 1
                     else:
                         yield task, outcome
                 advance(len(batch))
+            if warnings:
+                log.warning("%s", some(warnings, "\n"))

@@ -2,7 +2,9 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +13,10 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from mv3d.datasets.catalog import FORMAT_VERSION, dump_json, read_versioned
-from mv3d.datasets.folder import Folder
+from mv3d.datasets.folder import Folder, Stamp
 from mv3d.datasets.receipts import SideFiles
 from mv3d.errors import Mv3dError
-from mv3d.settings import Axis
+from mv3d.settings import Axis, Unit
 
 RECORD, MODEL = "index.json", "model"
 
@@ -29,6 +31,8 @@ class About:
     """Which of the network's outputs is stored: embeddings, or for a bare backbone descriptors."""
     any_pose: bool
     up: Axis | None
+    units: dict[str, Unit] = field(default_factory=dict)
+    """By folder: what --units gave, for the files that are added to it."""
 
 
 class Member(NamedTuple):
@@ -40,6 +44,28 @@ class Member(NamedTuple):
     extents: list[float]
     side_files: SideFiles | None = None
     """None in the parts that 0.2.0 wrote."""
+    declared_mm: float | None = None
+    """The length of the unit that the file declares, or 0 if it declares none. None in the rows of earlier releases."""
+    rms_radius: float | None = None
+    units: Unit | None = None
+    """What --units gave."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.source}"
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.file_size, self.file_time)
+
+
+Place = tuple[str, int]
+"""A part's name, and a row of it."""
+Rows = dict[Place, Member]
+
+
+def lies_in(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip("/") + "/")
 
 
 class Part(NamedTuple):
@@ -70,6 +96,25 @@ def read_part(index: Folder, name: str) -> Part:
         return Part([Member(*row) for row in json.loads(tensors["members"].tobytes())], tensors["embeddings"])
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise Mv3dError(f"{index / name} is damaged. Delete it, and run mv3d index again.") from error
+
+
+def read_rows(index: Folder) -> tuple[Rows, list[Place]]:
+    """The rows that count, and those that a later row of the same path replaces."""
+    rows = {(name, row): m for name in part_names(index) for row, m in enumerate(read_part(index, name).members)}
+    latest = {member.path: place for place, member in rows.items()}
+    replaced = [place for place, member in rows.items() if latest[member.path] != place]
+    return {place: rows[place] for place in latest.values()}, replaced
+
+
+def edit_rows(index: Folder, edits: Mapping[Place, Member | None]) -> None:
+    """Each keeps its embedding, and None removes it. The places of a changed part's other rows change."""
+    by_part: dict[str, dict[int, Member | None]] = defaultdict(dict)
+    for (name, row), member in edits.items():
+        by_part[name][row] = member
+    for name, changes in sorted(by_part.items()):  # oldest first, so that an interruption revives no replaced row
+        members, embeddings = read_part(index, name)
+        kept = {row: now for row, member in enumerate(members) if (now := changes.get(row, member))}
+        write_part(index, Part(list(kept.values()), embeddings[list(kept)]), name)
 
 
 def write_part(index: Folder, part: Part, name: str | None = None) -> None:

@@ -1,10 +1,9 @@
 """index: embed the meshes that an index lacks."""
 
 import logging
+import shlex
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from mv3d.datasets.catalog import Catalog
 from mv3d.datasets.collections import Collection, mesh_collection
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.ownership import INDEX, claim_folder, is_draft
-from mv3d.datasets.receipts import Failure, are_unchanged
+from mv3d.datasets.pruning import check_pruning
+from mv3d.datasets.receipts import Failure
 from mv3d.errors import UsageError
 from mv3d.models import Parts, build_network
 from mv3d.pipelines.inference.engine import Engine
@@ -21,14 +21,16 @@ from mv3d.pipelines.inference.index_files import (
     About,
     Member,
     Part,
+    edit_rows,
+    lies_in,
     part_names,
     read_about,
-    read_part,
+    read_rows,
     write_about,
     write_part,
 )
+from mv3d.pipelines.inference.index_plan import Pending, Plan, plan_index
 from mv3d.pipelines.prepare.commands import Refusal
-from mv3d.pipelines.prepare.making import Task, file_task
 from mv3d.pipelines.prepare.recipes import view_recipe
 from mv3d.pipelines.training.devices import choose_hardware
 from mv3d.pipelines.training.runs import Run, is_finished
@@ -42,9 +44,6 @@ _PART_SHAPES, _PART_SECONDS = 4096, 60
 
 log = logging.getLogger(__name__)
 
-Place = tuple[str, int]
-"""A part's name, and a row of it."""
-
 
 @dataclass(frozen=True)
 class IndexResult:
@@ -55,35 +54,57 @@ class IndexResult:
     skipped: int
     failed: int
     failures: list[Refusal]
+    passed_over: dict[str, int]
+    """What the folder holds beside its meshes, by kind."""
 
 
 def index(settings: IndexSettings) -> IndexResult:
     """Make an index, or bring it up to date with a folder. Each folder that it is given adds its meshes."""
-    collection = mesh_collection(Folder.at(settings.mesh_dir))
-    out = Folder.at(settings.out or f"{collection.folder.name}-index")
+    here = Folder.at(settings.mesh_dir)
+    out = Folder.at(settings.out or f"{here.name}-index")
     claim_folder(out, INDEX)
+    collection = _collection(here, out, settings)
     with out.lock("index"):
         about, engine = _open(out, settings)
-        known = _members(out)
-        earlier = _earlier_members(known, collection)
-        tasks = []
-        for source, stamp in collection.shapes.items():
-            old = known[earlier[source]][0] if source in earlier else None
-            if not old or not are_unchanged(old.side_files or {}, collection.files):
-                tasks.append(file_task(collection.folder, source, stamp))
-            elif (old.folder, old.file_size, old.file_time) != (str(collection.folder), *stamp):
-                tasks.append(file_task(collection.folder, source, stamp, old.source_sha256))
-        before = {source: known[name] for source, name in earlier.items()}
-        written, moved, failures = _embed(out, about, engine, tasks, before, settings)
-        here = str(collection.folder)
-        gone = {name for name in known if name[0] == here and name[1] not in collection.shapes}
-        if gone and not settings.prune:
-            log.warning("%d files are gone from %s. Their shapes stay until you give --prune.", len(gone), here)
-        dropped = {(here, failure.source) for failure in failures} | (gone if settings.prune else set())
-        shapes = _compact(out, dropped | {earlier[source] for source in moved if earlier[source][0] != here})
-    return IndexResult(
-        str(out), shapes, written, len(collection.shapes) - written - len(failures), len(failures), failures
-    )
+        rows, replaced = read_rows(out)
+        plan = plan_index(rows, collection, about.units, settings.units)
+        if settings.prune:
+            check_pruning(here, plan.gone.values(), plan.total, settings.max_pruned)
+        _report(plan, here, settings)
+        if plan.units != about.units:
+            write_about(out, replace(about, units=plan.units))
+        edit_rows(out, plan.edits | dict.fromkeys([*replaced, *(plan.gone if settings.prune else ())]))
+        failures, broken = _embed(out, about, engine, plan.pending, settings)
+        shapes = _compact(out, broken)
+    written, skipped = len(plan.pending) - len(failures), plan.files - len(plan.pending)
+    return IndexResult(str(out), shapes, written, skipped, len(failures), failures, collection.passed_over)
+
+
+def _collection(here: Folder, out: Folder, settings: IndexSettings) -> Collection:
+    """A folder that is gone, or was emptied, can still be pruned."""
+    try:
+        return mesh_collection(here)
+    except UsageError as error:
+        held = sum(lies_in(member.path, str(here)) for member in read_rows(out)[0].values()) if settings.prune else 0
+        if not held:
+            raise
+        if settings.max_pruned is None:
+            raise UsageError(f"{error} To drop its shapes from the index, add --max-pruned {held}.") from error
+        return Collection(here, {}, {})
+
+
+def _report(plan: Plan, here: Folder, settings: IndexSettings) -> None:
+    if plan.gone and not settings.prune:
+        log.warning("%d files are gone from %s. Their shapes stay until you give --prune.", len(plan.gone), here)
+    for folder, count in plan.missing.items():
+        log.warning(
+            "The files of %s cannot be found, and its shapes stay. If they are gone for good, index with "
+            "--mesh-dir %s --prune --max-pruned %d.",
+            *(folder, shlex.quote(folder), count),
+        )
+    for folder, units in plan.units.items():
+        if settings.units not in (None, units) and lies_in(folder, str(here)):
+            log.warning("%s keeps its --units %s. To change that, give it as --mesh-dir.", folder, units)
 
 
 def _open(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
@@ -124,62 +145,35 @@ def _bare_backbone(name: str, device: str | None) -> Engine:
     return Engine(Run("mean-pool", [], architecture, {}, [], "", {}, {"views": recipe}, []), network, hardware)
 
 
-def _members(out: Folder) -> dict[tuple[str, str], tuple[Member, Place]]:
-    """By folder and source."""
-    return {m[:2]: (m, (name, row)) for name in part_names(out) for row, m in enumerate(read_part(out, name).members)}
-
-
-def _earlier_members(known: Iterable[tuple[str, str]], collection: Collection) -> dict[str, tuple[str, str]]:
-    """By source: its row from this folder, or else from a folder that is gone and may have become this one."""
-    here, folders = str(collection.folder), {folder for folder, _ in known}
-    lost = {folder for folder in folders - {here} if Folder(folder).is_local and not Folder(folder).children()}
-    own = {source: (folder, source) for folder, source in known if folder == here}
-    return {source: (folder, source) for folder, source in known if folder in lost} | own
-
-
 def _embed(
-    out: Folder,
-    about: About,
-    engine: Engine,
-    tasks: list[Task],
-    earlier: dict[str, tuple[Member, Place]],
-    settings: IndexSettings,
-) -> tuple[int, list[str], list[Refusal]]:
-    """Returns the number embedded, the sources whose geometry was known already, and the refusals."""
-    members, rows, unchanged, failures, written, since = [], [], [], [], 0, time.monotonic()
-    old_part = lru_cache(2)(lambda name: read_part(out, name))
-    for done, (task, outcome) in enumerate(engine.features(tasks, settings), 1):
-        source, stamp = task.shape.source, task.shape.stamp
+    out: Folder, about: About, engine: Engine, pending: list[Pending], settings: IndexSettings
+) -> tuple[list[Refusal], set[str]]:
+    """Returns the refusals, and the paths of those files that are themselves at fault."""
+    members, rows, failures, broken, since = [], [], [], set(), time.monotonic()
+    outcomes = engine.features([file.task for file in pending], settings)
+    for done, (file, (task, outcome)) in enumerate(zip(pending, outcomes, strict=True), 1):
+        folder, source = str(task.collection), task.shape.source
         if isinstance(outcome, Failure):
-            failures.append(Refusal(source, outcome.cause))
-        elif outcome is None:
-            old, (name, row) = earlier[source]
-            members.append(old._replace(folder=str(task.collection), file_size=stamp.size, file_time=stamp.time))
-            rows.append(old_part(name).embeddings[row].copy())
-            unchanged.append(source)
-        else:
-            made_of = outcome.source_sha256, outcome.extents, outcome.side_files
-            members.append(Member(str(task.collection), source, stamp.size, stamp.time, *made_of))
+            failures.append(Refusal(file.source, outcome.cause))
+            if not (outcome.retry or "--mesh-timeout" in outcome.cause):  # a crash or a timeout may pass too
+                broken.add(f"{folder}/{source}")
+        elif outcome:
+            size = outcome.size
+            made_of = outcome.source_sha256, size.extents, outcome.side_files, size.declared_mm, size.rms_radius
+            members.append(Member(folder, source, *task.shape.stamp, *made_of, file.units))
             rows.append(engine.outputs(outcome.features)[about.output][0])
-            written += 1
-            if source in earlier and outcome.source_sha256 == earlier[source][0].source_sha256:
-                unchanged.append(source)
-        if members and (done == len(tasks) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS):
+        is_due = done == len(pending) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS
+        if members and is_due:
             write_part(out, Part(members, np.array(rows)))
             members, rows, since = [], [], time.monotonic()
-    return written, unchanged, failures
+    return failures, broken
 
 
-def _compact(out: Folder, dropped: set[tuple[str, str]]) -> int:
-    """Remove these shapes, and rows that a later part replaces. Returns the number that is left."""
-    seen = set(dropped)
-    for name in reversed(part_names(out)):
-        members, embeddings = read_part(out, name)
-        rows = [row for row, member in enumerate(members) if member[:2] not in seen]
-        seen.update(member[:2] for member in members)
-        if len(rows) < len(members):
-            write_part(out, Part([members[row] for row in rows], embeddings[rows]), name)
-    for name in out.children():
-        if is_draft(name):
-            out.remove(name)
-    return len(seen) - len(dropped)
+def _compact(out: Folder, broken: set[str]) -> int:
+    """Remove the rows of these paths, and rows that a later part replaces. Returns the number that is left."""
+    rows, replaced = read_rows(out)
+    dropped = [place for place, member in rows.items() if member.path in broken]
+    edit_rows(out, dict.fromkeys(replaced + dropped))
+    for name in filter(is_draft, out.children()):
+        out.remove(name)
+    return len(rows) - len(dropped)

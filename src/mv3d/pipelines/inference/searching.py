@@ -1,7 +1,8 @@
 """search, and the object that `mv3d.open_index` gives."""
 
-import math
-from dataclasses import dataclass, replace
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +14,18 @@ from mv3d.errors import MeshError, Mv3dError, UsageError
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.metrics.nearest import Gallery
 from mv3d.pipelines.inference.engine import Engine
-from mv3d.pipelines.inference.index_files import MODEL, part_names, read_about, read_part
+from mv3d.pipelines.inference.index_files import MODEL, Member, part_names, read_about, read_part
 from mv3d.pipelines.inference.shapes import ShapeLike, read_surface_mesh
+from mv3d.pipelines.inference.sizes import Size, are_within, size_of, unit_factor, units_at, with_declared_unit
 from mv3d.pipelines.prepare.recipes import is_painted
 from mv3d.render import open_renderer
 from mv3d.reports.pictures import captioned_sheet
-from mv3d.reports.wording import size_text
-from mv3d.settings import Axis, Location, SearchSettings
+from mv3d.reports.wording import millimetres
+from mv3d.settings import Axis, Location, SearchSettings, Unit
 
 _PICTURED, _TILE = 59, 224
+_CHECKED_FOR_UNITS = 10
+"""At least so many of the nearest shapes that the size filter drops."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,17 @@ class Match:
     """Its box, in the file's units: along the file's axes or, in an any-pose index, along its principal axes."""
     folder: str
     """The --mesh-dir that `source` lies in."""
+    size_mm: list[float] | None
+    """`extents` in millimetres. None for a 3MF or DAE file that an earlier release indexed, and that is gone since."""
+
+
+@dataclass(frozen=True)
+class OtherUnits:
+    """A shape that the size filter dropped, and that is the query in another unit."""
+
+    match: Match
+    factor: float
+    """Its size over the query's: 25.4, 1,000, or the inverse of one."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +55,19 @@ class SearchResult:
     """The query's."""
     results: list[Match]
     picture: str | None = None
+    size_mm: list[float] | None = None
+    """The query's."""
+    other_units: list[OtherUnits] = field(default_factory=list)
 
 
 class Index:
     """An index in memory, with the model that made it."""
 
-    def __init__(self, index: Location, device: str | None = None, up: Axis | None = None) -> None:
-        folder = Folder.at(index)
+    def __init__(
+        self, index: Location, device: str | None = None, up: Axis | None = None, units: Unit | None = None
+    ) -> None:
+        SearchSettings(index=index, mesh="", units=units)
+        folder, self._units = Folder.at(index), units
         if (about := read_about(folder)) is None or not (names := part_names(folder)):
             raise UsageError(f"{folder} holds no index, or an empty one. Make one with mv3d index.")
         self._about, engine = about, Engine.load(folder / MODEL, device, up or about.up)
@@ -56,35 +77,70 @@ class Index:
         parts = [read_part(folder, name) for name in names]
         self._members = [member for part in parts for member in part.members]
         self._gallery = Gallery([part.embeddings for part in parts])
-        self._diagonals = np.linalg.norm([member.extents for member in self._members], axis=1)
         self._counts = np.zeros(len(self._members), bool)
-        self._counts[list({member[:2]: row for row, member in enumerate(self._members)}.values())] = True
+        self._rows = {member.path: row for row, member in enumerate(self._members)}
+        self._counts[list(self._rows.values())] = True
 
     def __len__(self) -> int:
         return int(self._counts.sum())
 
-    def search(self, shape: ShapeLike, top: int = 10, size_within: float | None = None) -> SearchResult:
+    def search(
+        self, shape: ShapeLike, top: int = 10, size_within: float | None = None, units: Unit | None = None
+    ) -> SearchResult:
         """The nearest shapes, exactly. `size_within` is the greatest factor between the diagonals of the boxes."""
-        SearchSettings(index="", mesh="", top=top, size_within=size_within)
-        embeddings, extents = self.embed(shape)
-        allowed = self._counts
+        SearchSettings(index="", mesh="", top=top, size_within=size_within, units=units)
+        (embeddings, size), units = self.embed(shape), units or self._units or self._units_of(shape)
+        allowed, other_units = self._counts, []
         if size_within:
-            allowed = allowed & (
-                np.abs(np.log(self._diagonals / np.linalg.norm(extents))) <= math.log(size_within) + 1e-6
-            )
-        found = ((self._members[row], distance) for row, distance in self._gallery.nearest(embeddings, top, allowed))
-        return SearchResult(extents.tolist(), [Match(m.source, distance, m.extents, m.folder) for m, distance in found])
+            lengths = size.lengths(units)
+            allowed = allowed & are_within(self._lengths, lengths, size_within)
+            dropped = self._gallery.nearest(embeddings, max(top, _CHECKED_FOR_UNITS), self._counts & ~allowed)
+            other_units = [
+                OtherUnits(self._match(row, distance), factor)
+                for row, distance in dropped
+                if (factor := unit_factor(self._lengths[row], lengths))
+            ]
+        results = [self._match(*found) for found in self._gallery.nearest(embeddings, top, allowed)]
+        return SearchResult(size.extents, results, size_mm=size.in_mm(units), other_units=other_units)
 
-    def embed(self, shape: ShapeLike) -> tuple[NDArray[np.float32], NDArray]:
-        """(P, E), for each pose that the shape is tried in; and its extents."""
+    def embed(self, shape: ShapeLike) -> tuple[NDArray[np.float32], Size]:
+        """(P, E), for each pose that the shape is tried in; and its size."""
         engine = self._engine
         if engine.is_aligned:
-            surfaces = engine.preparer.poses(read_surface_mesh(shape, is_painted(engine.preparer.job.recipe)))
-            made = [(engine.preparer.make(surface), surface.extents) for surface in surfaces]
+            mesh = read_surface_mesh(shape, is_painted(engine.preparer.job.recipe))
+            poses = list(engine.preparer.poses(mesh))
+            made, size = list(map(engine.preparer.make, poses)), Size.of(poses[0], mesh)
         else:
-            made = [engine.prepare(shape)]
-        outputs = (engine.outputs(engine.extract([members])) for members, _ in made)
-        return np.concatenate([own[self._about.output] for own in outputs]), made[0][1]
+            members, size = engine.prepare(shape)
+            made = [members]
+        outputs = (engine.outputs(engine.extract([members])) for members in made)
+        return np.concatenate([own[self._about.output] for own in outputs]), size
+
+    def _units_of(self, shape: ShapeLike) -> Unit | None:
+        """Those of the indexed file or folder that it is or lies in, or else those that the whole index has."""
+        if isinstance(shape, str | os.PathLike) and self._stated_units != {None}:
+            path = str(Folder.at(os.fspath(shape)))
+            indexed = self._rows.get(path)
+            if units := units_at(path, self._about.units) if indexed is None else self._members[indexed].units:
+                return units
+        return next(iter(self._stated_units)) if len(self._stated_units) == 1 else None
+
+    @cached_property
+    def _stated_units(self) -> set[Unit | None]:
+        return {member.units for member in self._members if not member.declared_mm}
+
+    def _member(self, row: int) -> Member:
+        self._members[row] = with_declared_unit(self._members[row])
+        return self._members[row]
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.float64]:
+        members = map(self._member, range(len(self._members)))
+        return np.array([size_of(member).lengths(member.units) for member in members])
+
+    def _match(self, row: int, distance: float) -> Match:
+        member = self._member(row)
+        return Match(member.source, distance, member.extents, member.folder, size_of(member).in_mm(member.units))
 
     def picture(self, shape: ShapeLike, result: SearchResult) -> Image.Image:
         """The query and its results, drawn from their files."""
@@ -98,20 +154,20 @@ class Index:
                 return None
             return Image.fromarray(renderer.render(surface.triangles, None)[1])
 
-        tiles = [(tile(shape, self._engine), ["the query", size_text(result.extents)])]
+        tiles = [(tile(shape, self._engine), ["the query", millimetres(result.size_mm)])]
         for rank, match in enumerate(result.results[:_PICTURED], 1):
             lines = [
                 f"{rank}. {match.source.rpartition('/')[2]}",
-                size_text(match.extents),
+                millimetres(match.size_mm),
                 f"distance {match.distance:.3g}",
             ]
             tiles.append((tile(f"{match.folder}/{match.source}", indexed), lines))
         return captioned_sheet(tiles, _TILE)
 
 
-def open_index(index: Location, device: str | None = None, up: Axis | None = None) -> Index:
-    """Open an index for many searches. It needs neither the run nor the network."""
-    return Index(index, device, up)
+def open_index(index: Location, device: str | None = None, up: Axis | None = None, units: Unit | None = None) -> Index:
+    """Open an index for many searches. It needs neither the run nor the network. `up` and `units` are the queries'."""
+    return Index(index, device, up, units)
 
 
 def search(settings: SearchSettings) -> SearchResult:
@@ -119,7 +175,7 @@ def search(settings: SearchSettings) -> SearchResult:
     if settings.picture and not str(settings.picture).lower().endswith(".png"):
         raise UsageError(f"--picture is {settings.picture}. Give a name that ends in .png.")
     file = claim_file(settings.picture, png_of("search"), "--picture") if settings.picture else None
-    index = Index(settings.index, settings.device, settings.up)
+    index = Index(settings.index, settings.device, settings.up, settings.units)
     result = index.search(settings.mesh, settings.top, settings.size_within)
     if not file:
         return result

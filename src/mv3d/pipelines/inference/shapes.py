@@ -27,6 +27,23 @@ def read_shape(shape: ShapeLike, painted: bool = False) -> Mesh | NDArray[np.flo
     """A mesh, or a cloud's points."""
     if isinstance(shape, str | os.PathLike):
         return _read_file(*Folder.holding(os.fspath(shape)), painted)
+    read = _read_object(shape, painted)
+    return replace(read, millimetres=_stated_unit(shape)) if isinstance(read, Mesh) else read
+
+
+def _stated_unit(shape: ShapeLike) -> float | None:
+    """trimesh keeps the unit that a file declared."""
+    if not (hasattr(shape, "convert_units") and shape.units):
+        return None
+    from trimesh.units import unit_conversion
+
+    try:
+        return float(unit_conversion(shape.units, "millimeters"))
+    except (KeyError, ValueError):
+        return None
+
+
+def _read_object(shape: ShapeLike, painted: bool) -> Mesh | NDArray[np.float64]:
     if hasattr(shape, "geometry") or (painted and hasattr(shape, "visual")):  # trimesh's scenes and colours
         return replace(read_mesh(shape.export(file_type="glb"), "shape.glb", Reading(painted)), up="z")
     if hasattr(shape, "vertices"):
