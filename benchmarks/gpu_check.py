@@ -28,9 +28,10 @@ from mv3d.geometry.readers import FORMATS, format_of, read_mesh
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.geometry.surface import normalise
 from mv3d.models import MODELS
+from mv3d.models.losses import training_loss
 from mv3d.pipelines.training.devices import choose_hardware
 from mv3d.pipelines.training.stages import Stage
-from mv3d.pipelines.training.trainer import Trainer, training_loss
+from mv3d.pipelines.training.trainer import Trainer
 from mv3d.render import open_renderer
 from mv3d.stream.augmentation import Augmentation
 

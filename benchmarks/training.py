@@ -79,7 +79,7 @@ def plain_step(name, tuned, frozen=False):
 
 def mv3d_trainer(name, frozen=False):
     model = mv3d.build_model(name, CLASSES, pretrained=False, config=RIGS[name])
-    recipe = {"learning_rate": 1e-4, "optimizer": "sgd", "weight_decay": 1e-4, "extractor_rate": 0 if frozen else 1}
+    recipe = {"learning_rate": 1e-4, "optimizer": "sgd", "weight_decay": 1e-4, "encoder_lr_scale": 0 if frozen else 1}
     stage = Stage(name=name, model=name, epochs=1, batch_size=PAPERS_BATCHES[name], **recipe)
     return Trainer(model, stage, HARDWARE, compiled=["views"] * ON_GPU)
 

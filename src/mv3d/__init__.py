@@ -1,7 +1,7 @@
 """mv3d: from a folder of 3D meshes to a trained shape classifier and a shape search.
 
-Each command is one function that takes one settings object. Functions load on first use, so that the offline stage
-never pays for importing torch.
+Each command is one function that takes one settings object, or its fields as keywords. Functions load on first use,
+so that the offline stage never pays for importing torch.
 """
 
 import gc
@@ -20,6 +20,7 @@ from mv3d.settings import (
     InspectSettings,
     MergeSettings,
     PredictSettings,
+    RecipeSettings,
     RenderSettings,
     RobustnessSettings,
     SampleSettings,
@@ -31,8 +32,9 @@ from mv3d.settings import (
 )
 
 if TYPE_CHECKING:
-    from mv3d.models import Parts, register_model
+    from mv3d.models import Parts, register_encoder, register_model
     from mv3d.models.base import Network, Output
+    from mv3d.models.losses import register_loss, training_loss
     from mv3d.pipelines.demo import demo
     from mv3d.pipelines.doctor import doctor
     from mv3d.pipelines.experiments.robustness import robustness
@@ -47,13 +49,18 @@ if TYPE_CHECKING:
     from mv3d.pipelines.prepare.commands import import_images, render_views, sample_points, scan
     from mv3d.pipelines.scoring.evaluation import compare, evaluate
     from mv3d.pipelines.scoring.ranked_lists import score_shrec17
+    from mv3d.pipelines.training.callbacks import Callback, Step, register_callback
+    from mv3d.pipelines.training.history import EpochMetrics
     from mv3d.pipelines.training.pieces import build_model, data_loader
+    from mv3d.pipelines.training.printing import recipe
     from mv3d.pipelines.training.train import train
 
 __all__ = [
+    "Callback",
     "CompareSettings",
     "DemoSettings",
     "DoctorSettings",
+    "EpochMetrics",
     "EvalSettings",
     "ExportSettings",
     "ImportSettings",
@@ -66,12 +73,14 @@ __all__ = [
     "Output",
     "Parts",
     "PredictSettings",
+    "RecipeSettings",
     "RenderSettings",
     "RobustnessSettings",
     "SampleSettings",
     "ScanSettings",
     "SearchSettings",
     "Shrec17Settings",
+    "Step",
     "SweepSettings",
     "TrainSettings",
     "UsageError",
@@ -89,6 +98,10 @@ __all__ = [
     "merge",
     "open_index",
     "predict",
+    "recipe",
+    "register_callback",
+    "register_encoder",
+    "register_loss",
     "register_model",
     "render_mesh",
     "render_views",
@@ -100,6 +113,7 @@ __all__ = [
     "search",
     "sweep",
     "train",
+    "training_loss",
 ]
 
 _MODULES = {
@@ -119,12 +133,18 @@ _MODULES = {
     "pipelines.inference.searching": ("open_index", "search"),
     "pipelines.inference.export": ("export",),
     "pipelines.inference.shapes": ("render_mesh", "sample_mesh"),
-    "models": ("Parts", "register_model"),
+    "models": ("Parts", "register_encoder", "register_model"),
+    "models.losses": ("register_loss", "training_loss"),
+    "pipelines.training.callbacks": ("Callback", "Step", "register_callback"),
+    "pipelines.training.history": ("EpochMetrics",),
+    "pipelines.training.printing": ("recipe",),
     "models.base": ("Network", "Output"),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("mv3d")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(_import(f"mv3d.{module}"), name)

@@ -32,6 +32,7 @@ def given(tmp_path):
             dataset,
             layouts.recognise(sources, labelled=True),
             mv3d.ScanSettings(mesh_dir=tmp_path / "parts", **settings),
+            {},
         )
         assigned.save(dataset)
         return [" ".join(filter(None, assigned.shapes[source])) for source in sources]

@@ -19,13 +19,16 @@ def placed(tmp_path):
     def run(sources, layout=None, known=None):
         dataset, stamps = Folder.at(tmp_path / "data"), dict.fromkeys(sources, Stamp(1, 1))
         layout = layout or layouts.recognise(list(sources), labelled=False)
+        shapes = ()
         if known:
             shapes = tuple(
                 Shape(key_of(s), s, label, "train", "train-000000", Stamp(1, 1)) for s, label in known.items()
             )
-            write_catalog(dataset, Catalog(layout, None, classes=tuple(set(known.values())), shapes=shapes))
+            write_catalog(dataset, Catalog(layout, None, classes=tuple(set(known.values())), shapes=shapes), ())
         collection = Collection(Folder.at(tmp_path), stamps, stamps)
-        shapes = assign(collection, dataset, layout, mv3d.ScanSettings(mesh_dir=tmp_path)).shapes
+        shapes = assign(
+            collection, dataset, layout, mv3d.ScanSettings(mesh_dir=tmp_path), {s.source: s for s in shapes}
+        ).shapes
         return {source: f"{own.label or ''}:{own.split or ''}" for source, own in shapes.items()}
 
     return run

@@ -20,6 +20,8 @@ def test_the_order_of_the_dodecahedron_is_pinned():
         (q, p, 0), (q, -p, 0), (-q, p, 0), (-q, -p, 0),
     ]  # fmt: skip
     assert rig_cameras("dodecahedron", 224).positions == pytest.approx(np.array(vertices) * 3**0.5, abs=1e-8)
+    released = [*vertices[:16], (q, p, 0), (-q, p, 0), (q, -p, 0), (-q, -p, 0)]  # as in view-GCN's code
+    assert rig_cameras("dodecahedron-view-gcn", 224).positions == pytest.approx(np.array(released) * 3**0.5, abs=1e-8)
 
 
 @pytest.mark.parametrize("rig", ["circle", "dodecahedron"])

@@ -8,7 +8,7 @@ from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import MODELS, Parts
 from mv3d.models.backbones import Backbone
 from mv3d.models.gray_stem import GrayStem
-from mv3d.pipelines.training.trainer import training_loss
+from mv3d.models.losses import training_loss
 from mv3d.settings.architecture import Architecture
 
 LABELS = torch.tensor([0, 1, 2, 0, 1, 2])

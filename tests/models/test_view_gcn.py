@@ -6,9 +6,9 @@ from literal import assert_same, randomised
 from torch.nn.functional import cross_entropy, leaky_relu
 
 from mv3d.geometry.rigs import rig_cameras
+from mv3d.models.losses import training_loss
 from mv3d.models.view_gcn import LocalConvolution, MessagePassing, ViewGCN
 from mv3d.models.view_graph import farthest_views, level_sizes, neighbourhoods
-from mv3d.pipelines.training.trainer import training_loss
 from mv3d.settings import ViewGCNVariant
 
 WIDTH = 8

@@ -14,7 +14,7 @@ from scenes import members, tars, write_collection
 import mv3d
 from mv3d.datasets.folder import Folder
 from mv3d.errors import MachineError
-from mv3d.pipelines.prepare import commands
+from mv3d.pipelines.prepare import execution
 from mv3d.pipelines.prepare.sources import Sources
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
@@ -104,8 +104,8 @@ def test_a_fault_of_the_machine_is_retried_and_only_a_repeated_crash_is_blamed_o
                 raise OSError(5, "Input/output error")
             return super().read(name)
 
-    job = commands.Job
-    monkeypatch.setattr(commands, "Job", lambda folder, *rest: job(Faulty(folder.location), *rest))
+    job = execution.Job
+    monkeypatch.setattr(execution, "Job", lambda folder, *rest: job(Faulty(folder.location), *rest))
     if failed is None:
         with pytest.raises(MachineError, match="Input/output error"):
             sample(scratch, column="new")

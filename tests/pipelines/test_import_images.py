@@ -9,6 +9,7 @@ from scenes import members
 import mv3d
 from mv3d.datasets.catalog import key_of, open_catalog
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.image_names import check_camera_order, image_sets
 
 
 def write(path, colour, size=(20, 20)):
@@ -33,6 +34,10 @@ def views(root, source, column="views-ring-3-16"):
         ("chair_0001_{:03d}.png", 1, ()),
         ("chair_0001.obj.shaded_v{:03d}.png", 1, (128,)),
         ("chair_0001/chair_0001_{}.PNG", 0, ()),
+        ("chair_0001.obj_lit_v{:04d}.png", 0, ()),
+        ("chair_0001_{:04d}.png", 1, ()),
+        ("chair_0001-view{:06d}.png", 0, ()),
+        ("chair_0001/{:04d}.png", 1, ()),
     ],
 )
 def test_published_renderings_keep_their_order_and_alpha(tmp_path, name, first, alpha):
@@ -85,3 +90,36 @@ def test_pictures_join_a_dataset_of_meshes_by_name_and_train_beside_its_points(s
     )
     assert json.loads((scratch / "run/run.json").read_text())["recipes"]["views"]["shading"] == "imported"
     assert mv3d.evaluate(mv3d.EvalSettings(run=scratch / "run", device="cpu")).listed == 6
+
+
+def numbered(name, first, last):
+    return [name.format(number) for number in range(first, last + 1)]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (numbered("lid_{:04d}.png", 0, 2), {"lid": 3}),
+        (["chair_0001.png", "chair_0002.png", *numbered("chair_0001_{:04d}.png", 1, 3)], {"chair_0001": 3}),
+        (["IMG_2041.jpg", "IMG_2042.jpg", "logo_0001.png", *numbered("a_{}.png", 1, 3)], {"a": 3}),
+        (["scan_01_20240131.png", "notes/1.png", *numbered("a_{}.png", 1, 3)], {"a": 3}),
+        (numbered("chair_{:04d}.png", 1, 40) + numbered("bed_{:04d}.png", 1, 3), {}),
+        (numbered("chair/{}.png", 1, 40), {}),
+        (numbered("a_7_{:04d}.png", 1, 5), {"a_7": 5}),
+    ],
+)
+def test_a_shapes_own_number_is_not_taken_for_a_views(names, expected):
+    assert {source: len(views) for source, views in image_sets(names, 3).items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "rig", "warns"),
+    [
+        ("night_stand/test/night_stand_0201_{:03d}.png", "dodecahedron", True),
+        ("night_stand/test/night_stand_0201_{:03d}.png", "dodecahedron-view-gcn", False),
+        ("bolt/m8_{:02d}.png", "dodecahedron", False),
+    ],
+)
+def test_images_named_like_view_gcns_are_led_to_its_rig(caplog, name, rig, warns):
+    check_camera_order(image_sets(numbered(name, 1, 20), 20).values(), rig)
+    assert ("--config dodecahedron-view-gcn" in caplog.text) == warns

@@ -80,7 +80,7 @@ def test_dgcnn_takes_clouds_in_every_format_at_any_scale(brief_run, tmp_path):
     np.savetxt(tmp_path / "d.pts", np.c_[cloud, cloud], header="200", comments="")
     trimesh.PointCloud(cloud).export(tmp_path / "e.ply")
     assert model.embed(sorted(tmp_path.iterdir())) == pytest.approx(np.tile(model.embed(cloud), (5, 1)), abs=1e-4)
-    (tmp_path / "f.xyz").write_text("1,5 2,5 3,5\n" * 99)
+    (tmp_path / "f.xyz").write_text("1,5 2.5 3\n" * 99)
     np.save(tmp_path / "g.npy", cloud[:10])
     result = mv3d.predict(mv3d.PredictSettings(run=brief_run("dgcnn"), meshes=tmp_path, device="cpu"))
     assert len(result.predictions) == 5 and "10 points" in result.failures[1].cause

@@ -5,7 +5,7 @@ from runs import train, weights
 import mv3d
 from mv3d.pipelines.training import session
 from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.loop import EpochMetrics
+from mv3d.pipelines.training.history import EpochMetrics
 from mv3d.pipelines.training.stages import Stage
 from mv3d.pipelines.training.trainer import Trainer
 
@@ -25,7 +25,7 @@ class _Sum(mv3d.Network):
 def test_a_shape_with_a_swapped_cloud_counts_half_as_each_of_its_two_classes(passes):
     torch.manual_seed(0)
     views, points, labels, by_class = torch.randn(6, 6), torch.randn(6, 6), torch.randperm(6), torch.rand(6)
-    stage = Stage(name="", model="", epochs=1, batch_size=6, learning_rate=0.1, extractor_rate=0, swapped_clouds=0.5)
+    stage = Stage(name="", model="", epochs=1, batch_size=6, learning_rate=0.1, encoder_lr_scale=0, swapped_clouds=0.5)
     trainer = Trainer(_Sum(), stage, choose_hardware("cpu", exact=True), by_class, passes)
     loss = trainer.step({"views": views, "points": points}, labels)
 

@@ -17,7 +17,8 @@ from mv3d.models import MODELS
 from mv3d.models.backbones import Backbone
 from mv3d.pipelines.training.devices import choose_hardware
 from mv3d.pipelines.training.planning import make_plan
-from mv3d.pipelines.training.presets import Task, paper_stages
+from mv3d.pipelines.training.presets import ModelFacts, paper
+from mv3d.pipelines.training.request import resolve
 from mv3d.pipelines.training.splits import divide
 from mv3d.pipelines.training.stages import Stage
 from mv3d.pipelines.training.trainer import Trainer
@@ -123,13 +124,13 @@ def test_classes_are_matched_by_name_and_another_recipe_is_refused(run, prepared
 
 def test_the_paper_schedules_are_the_published_ones():
     def rate(stage, epoch):
-        return stage.learning_rate * stage.rate_factor(epoch, 0)
+        return stage.learning_rate * stage.lr_factor(epoch, 0)
 
-    single, whole = paper_stages(Task("view-gcn", ("views",), 20))
+    single, whole = paper(ModelFacts("view-gcn", ("views",), 20)).stages
     assert (single.epochs, single.batch_size * 20, whole.epochs, whole.batch_size) == (30, 400, 15, 20)
     assert [rate(single, epoch) for epoch in (0, 9.9, 10, 29)] == pytest.approx([1e-2, 1e-2, 5e-3, 2.5e-3])
     assert [rate(whole, epoch) for epoch in (0, 0.5, 1, 8, 15)] == pytest.approx([0, 5e-4, 1e-3, 1e-3 / 2**0.5, 0])
-    mvcnn, dgcnn, fusion, joint = paper_stages(Task("pvrnet", ("views", "points"), 12))
+    mvcnn, dgcnn, fusion, joint = paper(ModelFacts("pvrnet", ("views", "points"), 12)).stages
     assert [stage.epochs for stage in (mvcnn, dgcnn, fusion, joint)] == [40, 250, 10, 90]
     assert [rate(mvcnn, 5), rate(dgcnn, 20), rate(fusion, 6), rate(joint, 0)] == pytest.approx([5e-4, 7e-4, 3e-3, 9e-4])
 
@@ -163,7 +164,7 @@ def test_a_small_dataset_gets_more_epochs_and_a_transformer_a_gentler_start(prep
         own = mv3d.TrainSettings(
             model="mvcnn", data=prepared / "data", views="views-circle-32", pretrained=False, **settings
         )
-        return make_plan(own, choose_hardware("cpu")).stages
+        return make_plan(resolve(own), choose_hardware("cpu")).stages
 
     assert all(stage.epochs * (21 // stage.batch_size) >= 100 for stage in stages(backbone="test_resnet"))
     assert [Backbone(name, 32, False).is_transformer for name in ("test_vit", "test_resnet")] == [True, False]
@@ -192,7 +193,7 @@ def test_a_model_from_outside_is_trained_scored_and_loaded(prepared, tmp_path, m
 def test_relation_layers_learn_slowly_under_adamw_and_keep_their_place_in_checkpoints(optimizer, share):
     torch.manual_seed(0)
     model = mv3d.build_model("pvrnet", 3, backbone="test_resnet", pretrained=False, image_size=32)
-    recipe = {"optimizer": optimizer, "learning_rate": 0.1, "weight_decay": 0.0, "extractor_rate": 0}
+    recipe = {"optimizer": optimizer, "learning_rate": 0.1, "weight_decay": 0.0, "encoder_lr_scale": 0}
     stage = Stage(name="head", model="pvrnet", epochs=1, batch_size=3, **recipe)
     trainer, before = Trainer(model, stage, choose_hardware("cpu", exact=True)), copy.deepcopy(model.state_dict())
     features = {"views": torch.randn(3, 12, model.extractors["views"].width), "points": torch.randn(3, 1024)}

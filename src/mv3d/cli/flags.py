@@ -1,6 +1,7 @@
 """A command's flags, made from its settings class."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, make_dataclass
 from typing import Annotated, Any
 
@@ -8,7 +9,12 @@ from mv3d.errors import UsageError
 from mv3d.settings import Location, Settings
 from mv3d.settings.files import read_toml, typed_settings
 
-_AS_TEXT: dict[Any, Any] = {Location: str, Location | None: str | None, tuple[Location, ...]: tuple[str, ...]}
+_AS_TEXT: dict[Any, Any] = {
+    Location: str,
+    Location | None: str | None,
+    tuple[Location, ...]: tuple[str, ...],
+    Sequence[Any]: tuple[str, ...],
+}
 """A URL must not become a path."""
 
 

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import mv3d
@@ -41,6 +42,7 @@ COMMANDS = {
     "inspect": Command(mv3d.InspectSettings, "inspect", summaries.inspect, ("dataset",)),
     "merge": Command(mv3d.MergeSettings, "merge", summaries.merge, ("dataset",)),
     "train": Command(mv3d.TrainSettings, "train", summaries.train),
+    "recipe": Command(mv3d.RecipeSettings, "recipe", attrgetter("toml")),
     "eval": Command(mv3d.EvalSettings, "evaluate", summaries.scores, ("run",)),
     "compare": Command(mv3d.CompareSettings, "compare", summaries.compare, ("first", "second")),
     "robustness": Command(mv3d.RobustnessSettings, "robustness", summaries.robustness, ("run",)),
@@ -59,6 +61,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="mv3d", description="From a folder of 3D meshes to a trained shape classifier and a shape search."
     )
+    if arguments[:1] == ["--version"]:
+        print(f"mv3d {mv3d.__version__}")
+        return 0
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
     names = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         names.add_parser(name, help=command.settings.__doc__)

@@ -41,10 +41,12 @@ def train(result: "TrainResult") -> str:
 def _headline(result: "Scores") -> str:
     low, high = result.accuracy_interval
     others = f"pvrnet {percent(result.pvrnet_map)}, shrec17 {percent(result.shrec17['micro'].map)}"
+    unseen = f"{percent(result.unseen_accuracy)}  (without the {result.seen or 0:,} seen in training, as copies or as they are)"
+    seen = f"  unseen accuracy {unseen}\n" if result.seen else ""
     return (
         f"{result.model} on {result.split}: {result.scored:,} of {result.listed:,} shapes, {POSES[result.rotate]}\n"
         f"  accuracy        {result.accuracy:.1%}  (95% interval {low:.1%} to {high:.1%})\n"
-        f"  class accuracy  {result.class_accuracy:.1%}\n"
+        f"{seen}  class accuracy  {result.class_accuracy:.1%}\n"
         f"  retrieval mAP   {percent(result.map)}  (standard protocol; {others})"
     )
 

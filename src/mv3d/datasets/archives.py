@@ -5,7 +5,9 @@ import re
 import stat
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from mv3d.datasets.listing import Listing, Stamp
@@ -58,18 +60,25 @@ class Archive:
             raise self._damaged(error) from error
 
     def children(self, folder: str) -> list[str]:
-        return sorted({name.partition("/")[0] for name in self._below(folder)})
+        return sorted(self._children.get(folder, ()))
 
     def add_to(self, listing: Listing, prefix: str, folder: str = "") -> None:
         """The files below one of its folders, with `prefix` before their paths from there."""
-        for name, member in self._below(folder).items():
-            listing.add(prefix + name, Stamp(member.file_size, member.CRC))
+        start = f"{folder}/" if folder else ""
+        for name, member in self._members.items():
+            if name.startswith(start):
+                listing.add(prefix + name[len(start) :], Stamp(member.file_size, member.CRC))
         if not folder:
             listing.unsafe_members.update(prefix + path for path in self._unsafe)
 
-    def _below(self, folder: str) -> dict[str, zipfile.ZipInfo]:
-        start = f"{folder}/" if folder else ""
-        return {name[len(start) :]: member for name, member in self._members.items() if name.startswith(start)}
+    @cached_property
+    def _children(self) -> dict[str, set[str]]:
+        children: dict[str, set[str]] = defaultdict(set)
+        for path in self._members:
+            while path:
+                path, _, name = path.rpartition("/")
+                children[path].add(name)
+        return children
 
     def _damaged(self, error: Exception) -> MeshError:
         cause = str(error)[:200] or "it ends early"

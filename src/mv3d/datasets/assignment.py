@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,8 +41,6 @@ class Assignments:
     """What the dataset is to remember."""
     shapes: dict[str, Given]
     """By source, for the files that are shapes."""
-    has_sheet: bool
-    """Whether the labels come from a sheet, given now or earlier."""
     new_rows: list[Row] | None
 
     def save(self, dataset: Folder) -> None:
@@ -50,8 +49,10 @@ class Assignments:
             dataset.write("labels.json", json.dumps({"format_version": FORMAT_VERSION, "rows": self.new_rows}).encode())
 
 
-def assign(collection: Collection, dataset: Folder, layout: str, settings: CatalogSettings) -> Assignments:
-    """`layout` is the dataset's. Nothing is written."""
+def assign(
+    collection: Collection, dataset: Folder, layout: str, settings: CatalogSettings, earlier: Mapping[str, Shape]
+) -> Assignments:
+    """`layout` is the dataset's, and `earlier` has, by source, the shapes that it knows. Nothing is written."""
     if not settings.labels and (settings.file_column or settings.label_column):
         raise UsageError("--file-column and --label-column choose from a sheet. Give it with --labels.")
     stored, catalog = read_versioned(dataset, "labels.json"), read_catalog(dataset)
@@ -64,11 +65,24 @@ def assign(collection: Collection, dataset: Folder, layout: str, settings: Catal
     if has_sheet:
         names = FileNames({source: placement.id for source, placement in placements.items()})
         new_rows = _read_sheet(names, settings) if settings.labels else None
-        rows = [Row(*row) for row in stored["rows"]] if new_rows is None and stored else new_rows or []
-        file = str(settings.labels or "the dataset's labels")
+        old_rows = [Row(*row) for row in stored["rows"]] if stored else []
+        rows, file = old_rows if new_rows is None else new_rows, str(settings.labels or "the dataset's labels")
+        # The sheet may know a renamed file by its old name. One that was edited since speaks for itself.
+        renamed = {
+            source: Row(0, source, shape.label, group=shape.group or "")
+            for source, shape in earlier.items()
+            if shape.label and source in placements
+            if shape.source != source or (rows == old_rows and shape.key != key_of(source))
+        }
         listed = match_labels(
-            rows, names, file, lambda s: collection.read(s) if collection.shapes[s].size <= MAX_FILE_BYTES else None
+            rows,
+            names,
+            file,
+            lambda s: collection.read(s) if collection.shapes[s].size <= MAX_FILE_BYTES else None,
+            renamed,
         )
+        if not settings.labels:
+            _refuse_stale_rows(listed, renamed)
         shapes = _without_categories(_from_sheet(listed, placements, file), file)
     else:
         shapes = {source: Given(placement.label, placement.split, None) for source, placement in placements.items()}
@@ -79,8 +93,8 @@ def assign(collection: Collection, dataset: Folder, layout: str, settings: Catal
                 len(loose),
                 loose[0],
             )
-    shapes = _with_the_rest_in_train(_spelled_one_way(shapes, known), placements, known)
-    return Assignments(layout, shapes, has_sheet, new_rows)
+    shapes = _with_the_rest_in_train(_spelled_one_way(shapes, known), placements, earlier)
+    return Assignments(layout, shapes, new_rows)
 
 
 def _read_sheet(names: FileNames, settings: CatalogSettings) -> list[Row]:
@@ -88,6 +102,16 @@ def _read_sheet(names: FileNames, settings: CatalogSettings) -> list[Row]:
     if (data := folder.read_if_present(name)) is None:
         raise UsageError(f"There is no file {settings.labels}. Check --labels.")
     return parse_labels(data, name, Wanted(names, settings.file_column, settings.label_column))
+
+
+def _refuse_stale_rows(listed: dict[str, Row], renamed: dict[str, Row]) -> None:
+    """Files that were renumbered have taken names that the stored sheet means for others."""
+    for source, before in renamed.items():
+        if class_key(listed[source].label) != class_key(before.label):
+            raise UsageError(
+                f"{source} was a {before.label} under its old name, but line {listed[source].place} of the dataset's "
+                f"labels calls this name a {listed[source].label}. Give --labels a sheet that has today's names."
+            )
 
 
 def _from_sheet(listed: dict[str, Row], placements: dict[str, Placement], file: str) -> dict[str, Given]:
@@ -149,7 +173,7 @@ def _spelled_one_way(shapes: dict[str, Given], known: tuple[Shape, ...]) -> dict
 
 
 def _with_the_rest_in_train(
-    shapes: dict[str, Given], placements: dict[str, Placement], known: tuple[Shape, ...]
+    shapes: dict[str, Given], placements: dict[str, Placement], earlier: Mapping[str, Shape]
 ) -> dict[str, Given]:
     """Who sets a test folder aside means the rest of its classes for training.
 
@@ -168,12 +192,11 @@ def _with_the_rest_in_train(
         return shapes
     set_aside = {(shapes[s].label, folders(s)[: placements[s].route.above_split]) for s in tests}
     formats = {name(source): source.rpartition(".")[2] for source in tests}
-    settled = {shape.key for shape in known if shape.label}
     return shapes | {
         source: shapes[source]._replace(split="train")
         for source in rest
         if any((shapes[source].label, folders(source)[:depth]) in set_aside for depth in range(source.count("/") + 1))
         and not shapes[source].group
         and source.endswith(formats.get(name(source), ""))
-        and key_of(source) not in settled
+        and not (source in earlier and earlier[source].label)
     }

@@ -68,8 +68,14 @@ def _identity(sample: Sample) -> Identity:
 class Identities:
     """All that a dataset knows of its shapes' files, by key and stamp, and a way to learn more."""
 
-    def __init__(self, dataset: Folder, catalog: Catalog, files: Mapping[str, Stamp], identify: Identify) -> None:
-        self._dataset, self._catalog, self._files, self._identify = dataset, catalog, files, identify
+    def __init__(
+        self,
+        dataset: Folder,
+        catalog: Catalog,
+        files: Mapping[str, Stamp] | None = None,
+        identify: Identify | None = None,
+    ) -> None:
+        self._dataset, self._catalog, self._files, self._identify = dataset, catalog, files or {}, identify
         self._read: dict[str, Identity | None] = {}
 
     @cached_property
@@ -99,9 +105,9 @@ class Identities:
     def read(self, expected: Mapping[str, Identity | None]) -> dict[str, Identity]:
         """By source. No file is read twice, and none is parsed that has the checksum which is expected of it."""
         unread = {s: own if own and own.fingerprint else None for s, own in expected.items() if s not in self._read}
-        if unread:
+        if unread and self._identify:
             self._read |= dict.fromkeys(unread) | self._identify(self._catalog, unread)
-        return {source: own for source in expected if (own := self._read[source])}
+        return {source: own for source in expected if (own := self._read.get(source))}
 
     def save(self, shapes: Iterable[Shape]) -> None:
         """Keep what was read of these shapes, and forget all others."""

@@ -25,8 +25,14 @@ def some(items: list[str], separator: str = ", ") -> str:
     )
 
 
-def match_labels(rows: list[Row], names: FileNames, file: str, read: Read = lambda source: None) -> dict[str, Row]:
-    """Each listed source's row. Conflicts stop the scan; rows and files without a partner are reported."""
+def match_labels(
+    rows: list[Row],
+    names: FileNames,
+    file: str,
+    read: Read = lambda source: None,
+    fallback: dict[str, Row] | None = None,
+) -> dict[str, Row]:
+    """Each source's row, or else its `fallback`. Conflicts stop the scan; what has no partner is reported."""
     if placeholders := sorted({repr(row.label) for row in rows if is_missing(row.label)}):
         log.warning("%s: taken as no label, and not as a class: %s.", file, some(placeholders))
     rows = [row._replace(group="") if is_missing(row.group) else row for row in rows if not is_missing(row.label)]
@@ -34,6 +40,7 @@ def match_labels(rows: list[Row], names: FileNames, file: str, read: Read = lamb
     matched, conflicts = _claim(finds, read)
     if conflicts:
         raise Mv3dError(f"{file} has conflicts:\n  " + some(conflicts, "\n  "))
+    matched = (fallback or {}) | matched
     if not matched:
         raise Mv3dError(f"No row of {file} with a label names a file such as {names.sources[0]}. Give their names.")
     used = {row for row, found in finds.items() if not found.distance} | set(matched.values())

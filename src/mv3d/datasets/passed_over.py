@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 
 from mv3d.datasets.listing import Listing
-from mv3d.geometry.readers import CLOUD_FORMATS, FORMATS, format_of
+from mv3d.geometry.readers import CLOUD_FORMATS, format_of
 
 _ARCHIVES = "7z rar tar tgz tbz2 txz gz bz2 xz zst lz lzma z cab zipx"
 _OTHER_3D = """
@@ -17,7 +17,7 @@ _OTHER_3D = """
 _KIND_OF_FORMAT = {
     "zip": "archives_in_archives",
     **dict.fromkeys(_ARCHIVES.split(), "other_archives"),
-    **dict.fromkeys([*_OTHER_3D.split(), *CLOUD_FORMATS, *FORMATS], "other_3d_formats"),
+    **dict.fromkeys([*_OTHER_3D.split(), *CLOUD_FORMATS], "other_3d_formats"),
 }
 KINDS = {
     "unreadable": "folders or archives that cannot be read",

@@ -38,8 +38,9 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
         identities = Identities(dataset, old, collection.shapes, identify)
         followed = follow_files(old, collection.shapes, identities)
         check_same_collection(old, dataset, collection.folder, followed)
-        assigned = assign(collection, dataset, old.layout, settings)
-        found = _find_shapes(collection, assigned, followed.same | followed.edited, old)
+        earlier = followed.same | followed.edited
+        assigned = assign(collection, dataset, old.layout, settings, earlier)
+        found = _find_shapes(collection, assigned, earlier, old)
         kept, added, dropped = _compare(old, found, collection.folder, settings)
         unknown = [shape for shape in found if not old.is_fingerprinted and identities.lacks_fingerprint(shape)]
         if needs_splits := any(not shape.split for shape in added):

@@ -15,6 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.models.gray_stem import GrayStem, suits_gray_stem
+from mv3d.models.transformers import AttentionCounter, is_transformer
 
 _ALEXNET_MIN_SIZE = 63
 _LARGEST_PLAIN_SIDE = 256
@@ -49,10 +50,19 @@ class Backbone(nn.Module):
         self._takes_gray = isinstance(self.net, timm.models.ResNet) and suits_gray_stem(self.net.conv1, image_size)
         if self._takes_gray:
             self.net.conv1 = GrayStem(self.net.conv1, self.mean, self.std)  # type: ignore[arg-type]
-        self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for layer in self.net.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._fused_attention = [own for own in self.net.modules() if getattr(own, "fused_attn", False)]
-        with torch.no_grad():
-            self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
+        try:
+            with torch.no_grad(), AttentionCounter() as attention:
+                self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UsageError(
+                f"The backbone {name} cannot read images of {image_size} px ({error}). Give the size that it was made "
+                f"for, --image-size {about.get('input_size', [224])[-1]}, or another --backbone."
+            ) from error
+        self.is_transformer = is_transformer(self.net, attention.count)
         self.train()
 
     def forward(self, views: Tensor) -> Tensor:
@@ -90,16 +100,12 @@ class Backbone(nn.Module):
                     setattr(parent, second, nn.Identity())
         return folded
 
-    @property
-    def is_transformer(self) -> bool:
-        return any("Attention" in type(layer).__name__ for layer in self.net.modules())
-
     def freeze_start(self, share: float) -> None:
         """Fix the earliest layers, up to a share of all weights. They are small, but the dearest to train."""
         budget = share * sum(parameter.numel() for parameter in self.parameters())
         for parameter in self.parameters():
             budget -= parameter.numel()
-            parameter.requires_grad_(budget < 0)
+            parameter.requires_grad_(parameter.requires_grad and budget < 0)
 
 
 def _timm(name: str, image_size: int, pretrained: bool) -> nn.Module:

@@ -21,7 +21,10 @@ from mv3d.settings import DoctorSettings
 
 _EXTRAS = {
     "dae": "pycollada",
+    "meshopt": "meshopt",
     "step": "cascadio",
+    "fbx": "assimp-py",
+    "vrml": "PyVRML97",
     "poisson": "open3d",
     "ray": "ray",
     "s3": "s3fs",

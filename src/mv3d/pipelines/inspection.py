@@ -1,7 +1,8 @@
 """inspect: verify a dataset, and write a page about it."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 from mv3d.datasets.catalog import Catalog, Shape, open_catalog
 from mv3d.datasets.columns import POINTS_MEMBER, Column, list_columns, view_count, view_member, view_positions
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.identities import Identity, fingerprint_rows, identities_of
 from mv3d.datasets.index import Entry, read_packed
 from mv3d.datasets.labels import some
 from mv3d.datasets.ownership import DATASET_PAGE, claim_file
 from mv3d.datasets.shards import is_intact, load_points, unpack
+from mv3d.geometry.fingerprint import copy_groups
 from mv3d.metrics.likeness import near_pairs
 from mv3d.pipelines.prepare.commands import Refusal
+from mv3d.pipelines.prepare.mesh_files import MeshFiles
 from mv3d.reports.pages import render_page
 from mv3d.reports.pictures import cloud_picture, data_uri, view_picture
 from mv3d.reports.progress import progress
@@ -27,6 +31,8 @@ _LIMITS = {"rows": 300, "pairs": 40, "gallery": 60}
 _ALIKE = {"views": 0.008, "points": 0.016}
 """The root-mean-square difference of descriptors below which two shapes are near-duplicates."""
 _PROBES = np.array(list(product(np.linspace(-0.7, 0.7, 6), repeat=3)), np.float32)
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[Shape, Shape]
 
@@ -49,7 +55,7 @@ class InspectResult:
     refused: list[Refusal]
     identical: list[tuple[str, str]]
     alike: list[tuple[str, str]]
-    """Pairs of sources that differ in split or label."""
+    """Pairs of sources that differ in split or label. `alike` has copies in any pose and size, then look-alikes."""
 
 
 def inspect(settings: InspectSettings) -> InspectResult:
@@ -67,7 +73,11 @@ def inspect(settings: InspectSettings) -> InspectResult:
         refused.update(failures)
         if len(entries) > len(shown.get(kind := column.recipe["kind"], (None, {}))[1]):
             shown[kind] = column, entries
-    identical, alike = _duplicates(catalog, *next(iter(shown.values()))) if shown else ([], [])
+    identities = identities_of(dataset, next(iter(shown.values()))[1].values()) if shown else {}
+    identical, alike = _duplicates(catalog, identities, *next(iter(shown.values()))) if shown else ([], [])
+    files = MeshFiles([dataset])
+    if shown and not catalog.is_fingerprinted and catalog.content == "meshes":
+        log.warning("Some shapes have no fingerprints, so their rotated copies are missed. Run mv3d scan again.")
 
     result = InspectResult(
         str(folder / name),
@@ -88,6 +98,7 @@ def inspect(settings: InspectSettings) -> InspectResult:
         gallery=_gallery([shape for shape in catalog.shapes if any(shape.key in held for _, held in shown.values())]),
         identical=identical,
         alike=alike,
+        verdict=lambda first, second: files.match(identities[first.key], identities[second.key]),
         picture=lambda key: _picture(key, shown),
     )
     folder.write(name, page)
@@ -133,19 +144,38 @@ def _descriptor(column: Column, members: dict[str, bytes]) -> NDArray[np.float32
     return np.sqrt(squares.clip(0))
 
 
-def _duplicates(catalog: Catalog, column: Column, entries: dict[str, Entry]) -> tuple[list[Pair], list[Pair]]:
-    """Identical and near-duplicate pairs that differ in split or label."""
-    kind, places = column.recipe["kind"], sorted({(shape.label or "", shape.split) for shape in catalog.shapes})
-    firsts: dict[str, Shape] = {}
-    identical = []
-    for shape in (shape for shape in catalog.shapes if shape.key in entries):
-        first = firsts.setdefault(entries[shape.key].samples[kind].source_sha256, shape)
-        if (first.label, first.split) != (shape.label, shape.split):
-            identical.append((first, shape))
-    if len(places) < 2:
-        return identical, []
+def _repeats(shapes: list[Shape], marks: Iterable[Hashable]) -> list[Pair]:
+    """Each shape with the first of its mark that lies in another split or class. No shape is left without a pair."""
+    groups: dict[Hashable, list[Shape]] = {}
+    for shape, mark in zip(shapes, marks, strict=True):
+        groups.setdefault(mark, []).append(shape)
+    pairs = []
+    for first, *rest in groups.values():
+        if others := [shape for shape in rest if _place(shape) != _place(first)]:
+            pairs += [(others[0] if _place(shape) == _place(first) else first, shape) for shape in rest]
+    return pairs
 
-    shapes, descriptors = list(firsts.values()), np.empty(0, np.float32)
+
+def _place(shape: Shape) -> tuple[str, str]:
+    return shape.label or "", shape.split
+
+
+def _duplicates(
+    catalog: Catalog, identities: dict[str, Identity], column: Column, entries: dict[str, Entry]
+) -> tuple[list[Pair], list[Pair]]:
+    """Identical and near-duplicate pairs that differ in split or label."""
+    kind, places = column.recipe["kind"], sorted(set(map(_place, catalog.shapes)))
+    if len(places) < 2:
+        return [], []
+    shapes = [shape for shape in catalog.shapes if shape.key in entries]
+    identical = _repeats(shapes, (identities[shape.key].sha256 for shape in shapes))
+    shapes = list({identities[shape.key].sha256: shape for shape in reversed(shapes)}.values())
+    shapes.sort(key=lambda shape: (shape.shard, shape.key))
+    printed = [shape for shape in shapes if identities[shape.key].fingerprint]
+    groups = copy_groups(fingerprint_rows(identities[shape.key] for shape in printed)).tolist()
+    group_of: dict[str, Hashable] = {shape.key: group for shape, group in zip(printed, groups, strict=True)}
+
+    descriptors = np.empty(0, np.float32)
     with progress("duplicates", len(shapes)) as advance:
         for row, members in enumerate(_members(column, [entries[shape.key] for shape in shapes])):
             descriptor = _descriptor(column, members)
@@ -153,9 +183,11 @@ def _duplicates(catalog: Catalog, column: Column, entries: dict[str, Entry]) -> 
             descriptors[row] = descriptor
             advance(1)
     numbers = {place: number for number, place in enumerate(places)}
-    kinds = np.array([numbers[shape.label or "", shape.split] for shape in shapes])
+    kinds = np.array([numbers[_place(shape)] for shape in shapes])
     pairs = near_pairs(descriptors, kinds, _ALIKE[kind] * len(descriptors[0]) ** 0.5)
-    return identical, [(shapes[first], shapes[second]) for first, second, _ in pairs]
+    look_alikes = [(shapes[first], shapes[second]) for first, second, _ in pairs]
+    different = [(a, b) for a, b in look_alikes if group_of.get(a.key, a.key) != group_of.get(b.key, b.key)]
+    return identical, _repeats(printed, groups) + different
 
 
 def _gallery(shapes: list[Shape]) -> list[Shape]:

@@ -18,3 +18,8 @@ class Architecture:
     """The settings in which the model departs from its paper's."""
     unit_embedding: bool = False
     """Whether embeddings are scaled to length 1."""
+    encoders: dict[str, str] = field(default_factory=dict)
+    """By kind of input, the registered encoders that replace the built-in ones."""
+
+    def input_size(self, kind: str) -> int | None:
+        return {"views": self.image_size, "points": self.point_count}[kind]

@@ -82,7 +82,8 @@ class ViewSettings(ColumnSettings):
     """What every command that fills a column of views takes."""
 
     config: str
-    """The rig: circle (12 views), dodecahedron (20), irregular (12), ring-COUNT-ELEVATION, or FILE.toml."""
+    """The rig: circle (12 views), dodecahedron (20), irregular (12), ring-COUNT-ELEVATION, or FILE.toml.
+    The images that view-GCN's authors published need dodecahedron-view-gcn."""
     size: int = 224
     """The side of each picture, in pixels."""
 

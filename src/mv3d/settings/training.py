@@ -1,7 +1,8 @@
 """The settings of the commands that train and score."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from mv3d.settings.base import MAX_POINTS, MAX_SIZE, Location, Settings
 
@@ -45,7 +46,31 @@ class PVRNetVariant(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecipeSettings(DeviceSettings):
+class _PresetSettings(Settings):
+    preset: Literal["default", "paper", "quick"] = "default"
+    """default did best on validation, quick takes under half as long on a CPU, and paper is the published schedule."""
+    views: str | None = None
+    """The column of views, where the dataset has several."""
+    backbone: str | None = None
+    """The image network: any timm name, local-dir:FOLDER, or alexnet. Without it: the preset's."""
+    pretrained: bool = True
+    """Start the backbone from its published weights, which are downloaded once."""
+    encoder: tuple[str, ...] = ()
+    """Registered encoders, each in place of the built-in one for its kind of input."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeSettings(_PresetSettings):
+    """Print a preset as TOML, to edit and give to train or sweep as --recipe."""
+
+    model: str
+    """The model that it is for."""
+    data: Location | None = None
+    """The dataset, by whose number of views paper chooses its batch sizes. Without it: 20 views."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedTrainSettings(DeviceSettings, _PresetSettings):
     """What train and sweep share."""
 
     RANGES: ClassVar = {
@@ -55,20 +80,28 @@ class RecipeSettings(DeviceSettings):
         "batch_size": (2, 100_000),
         "accumulate": (1, 100_000),
         "workers": (0, 1024),
+        "lr": (0, 1000),
+        "weight_decay": (0, 1000),
     }
 
     data: Location
     """The dataset's folder or URL."""
-    preset: Literal["default", "paper", "quick"] = "default"
-    """default did best on validation, quick takes under half as long on a CPU, and paper is the published schedule."""
-    views: str | None = None
-    """The column of views, where the dataset has several."""
     points: str | None = None
     """The column of points, where the dataset has several."""
-    backbone: str | None = None
-    """The image network: any timm name, local-dir:FOLDER, or alexnet. Without it: the preset's."""
-    pretrained: bool = True
-    """Start the backbone from its published weights, which are downloaded once."""
+    recipe: Location | None = None
+    """A TOML file that takes the place of the preset. mv3d recipe prints one to edit."""
+    override: tuple[str, ...] = ()
+    """Change any values of the preset or recipe: KEY=VALUE in every stage, or STAGE.KEY=VALUE in one."""
+    lr: float | None = None
+    """The peak learning rate in every stage. A pretrained backbone gets its share of it. Without it: the preset's."""
+    weight_decay: float | None = None
+    """In every stage. Without it: the preset's."""
+    optimizer: Literal["sgd", "adam", "adamw"] | None = None
+    """In every stage. Without it: the preset's."""
+    loss: str | None = None
+    """A registered loss, in every stage. Without it: cross-entropy."""
+    callbacks: Sequence[Any] = ()
+    """The names of registered callbacks or, in Python, mv3d.Callback objects."""
     freeze: bool = False
     """Train only the head, on features that are computed once. The backbone, and what --start-from gives, stay."""
     epochs: int | None = None
@@ -84,19 +117,19 @@ class RecipeSettings(DeviceSettings):
     all_splits: bool = False
     """Cut folds and trials from all the labelled shapes, and not from train alone."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Use torch.compile on the extractors. auto compiles the backbone, on CUDA, in long stages."""
+    """Use torch.compile on the encoders. auto compiles the backbone, on CUDA, in long stages."""
     workers: int | None = None
     """Processes that load data. Without it: none on the CPU, and up to 12 beside a GPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunSettings(RecipeSettings):
+class _RunSettings(SharedTrainSettings):
     model: str
     """view-gcn, mvcnn and mean-pool read views, dgcnn reads points, and pvrnet reads both."""
     out: Location | None = None
     """The run's folder or URL. Without it: <name of the dataset>-<model>, in the working directory."""
     start_from: tuple[Location, ...] = ()
-    """Finished runs on the same data. Their extractors replace the stages that would train them."""
+    """Finished runs on the same data. Their encoders replace the stages that would train them."""
     seed: int = 0
     """Seeds the weights, the order of the shapes and the augmentation."""
     fold: str | None = None
@@ -110,7 +143,7 @@ class TrainSettings(PVRNetVariant, ViewGCNVariant, _RunSettings):
     """Train a model on a dataset, through all of its stages. The same command resumes an interrupted run."""
 
     RANGES: ClassVar = (
-        RecipeSettings.RANGES
+        SharedTrainSettings.RANGES
         | ViewGCNVariant.RANGES
         | PVRNetVariant.RANGES
         | {"seed": (0, 2**32 - 1), "trial": (0, 10_000)}
@@ -118,10 +151,10 @@ class TrainSettings(PVRNetVariant, ViewGCNVariant, _RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepSettings(RecipeSettings):
+class SweepSettings(SharedTrainSettings):
     """Train and score a set of variants, over seeds or folds, and write their table. The same command resumes."""
 
-    RANGES: ClassVar = RecipeSettings.RANGES | {"seeds": (1, 1000), "folds": (2, 1000), "trials": (1, 1000)}
+    RANGES: ClassVar = SharedTrainSettings.RANGES | {"seeds": (1, 1000), "folds": (2, 1000), "trials": (1, 1000)}
 
     set: Location
     """view-gcn-ablation, pvrnet-ablation, backbones, a model's name, or FILE.toml with a table of settings a row."""

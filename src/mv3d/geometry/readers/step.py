@@ -33,18 +33,23 @@ def read(data: bytes, reading: Reading) -> Mesh:
     return tessellate(data[start:], "step", reading)
 
 
-def tessellate(data: bytes, file_type: str, reading: Reading) -> Mesh:
-    """In millimetres, whatever the file's unit. `file_type` is step or iges."""
+def glb_of(data: bytes, file_type: str, tolerance: float, relative: bool, merged: bool = True) -> bytes:
+    """`file_type` is step or iges. Unless they are `merged`, each face is one primitive."""
     cascadio = import_extra("cascadio", file_type)
+    with _without_stdout():
+        glb = cascadio.load(
+            data, file_type, tolerance, ANGULAR_TOLERANCE, relative, merge_primitives=merged, use_parallel=False
+        )
+    if not glb:
+        raise MeshError("OpenCASCADE finds no surface in it. Export it again, as a solid.")
+    return glb
+
+
+def tessellate(data: bytes, file_type: str, reading: Reading) -> Mesh:
+    """In millimetres, whatever the file's unit."""
 
     def tessellated(tolerance: float, relative: bool) -> Mesh:
-        with _without_stdout():
-            glb = cascadio.load(
-                data, file_type, tolerance, tol_angular=ANGULAR_TOLERANCE, tol_relative=relative, use_parallel=False
-            )
-        if not glb:
-            raise MeshError("OpenCASCADE finds no surface in it. Export it again, as a solid.")
-        mesh = gltf.read(glb, Reading(reading.painted))
+        mesh = gltf.read(glb_of(data, file_type, tolerance, relative), Reading(reading.painted))
         return replace(mesh, vertices=_MILLIMETRES[file_type] * mesh.vertices, up="z", millimetres=1.0)
 
     rough = tessellated(0.1, True).vertices

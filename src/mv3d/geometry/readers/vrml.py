@@ -19,7 +19,7 @@ from mv3d.geometry.readers.vrml_solids import SOLIDS
 from mv3d.geometry.scene import Node, flatten
 
 MAX_BYTES = 100 * 1000**2
-"""The parser needs about 40 times a file's size in memory."""
+"""The parser needs about 45 times a file's size in memory."""
 _GROUPS = ("Group", "Transform", "Anchor", "Billboard", "Collision")
 _NOT_SURFACES = ("IndexedLineSet", "PointSet", "Text", "NULL")
 

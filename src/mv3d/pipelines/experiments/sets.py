@@ -1,10 +1,13 @@
 """The sets that `mv3d sweep` knows by name, and those that a TOML file gives. The last row is the reference."""
 
+import json
 from dataclasses import fields
 from typing import Any
 
 from mv3d.errors import UsageError
 from mv3d.models import MODELS
+from mv3d.pipelines.training.recipes import RECIPE_KEYS
+from mv3d.plugins import load_plugins
 from mv3d.settings import TrainSettings
 from mv3d.settings.files import read_toml, typed_settings
 
@@ -48,6 +51,8 @@ SETS: dict[str, Rows] = {
 
 
 def rows_of(name: str) -> Rows:
+    if name not in SETS and name not in MODELS and not name.endswith(".toml"):
+        load_plugins()
     if name in SETS or name in MODELS:
         return SETS.get(name) or {name: {"model": name}}
     if not name.endswith(".toml"):
@@ -55,5 +60,16 @@ def rows_of(name: str) -> Rows:
     rows = read_toml(name)
     if not rows or not all(isinstance(row, dict) and "model" in row for row in rows.values()):
         raise UsageError(f'{name} needs a [table] for each row, with model = "…" and any other settings of train.')
+    return {title: _row(row, f"{name}, [{title}]") for title, row in rows.items()}
+
+
+def _row(table: dict[str, Any], where: str) -> dict[str, Any]:
+    """A key of the recipe that is no setting of train, and any STAGE.KEY, becomes an override."""
     allowed = [field for field in fields(TrainSettings) if field.name not in _SWEEPS_OWN]
-    return {title: typed_settings(row, allowed, f"{name}, [{title}]") for title, row in rows.items()}
+    own_keys = RECIPE_KEYS - {field.name for field in allowed}
+    stages = {name: values for name, values in table.items() if isinstance(values, dict)}
+    changes = {key: value for key, value in table.items() if key.replace("-", "_") in own_keys and key not in stages}
+    row = typed_settings({key: x for key, x in table.items() if key not in changes | stages}, allowed, where)
+    changes |= {f"{name}.{key}": value for name, values in stages.items() for key, value in values.items()}
+    overrides = (f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in changes.items())
+    return row | {"override": (*row.get("override", ()), *overrides)}

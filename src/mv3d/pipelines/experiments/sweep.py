@@ -13,19 +13,22 @@ import numpy as np
 
 from mv3d.datasets.catalog import csv_table
 from mv3d.datasets.folder import Folder
+from mv3d.datasets.ownership import SWEEP, claim_folder
 from mv3d.errors import UsageError
 from mv3d.metrics.classification import wilson_interval
 from mv3d.metrics.paired import paired_difference
-from mv3d.models import find_model
 from mv3d.pipelines.experiments.sets import rows_of
 from mv3d.pipelines.scoring.running import run_on_split
 from mv3d.pipelines.scoring.scores import Scores
-from mv3d.pipelines.training.planning import check_same_recipe, check_unchanged, variant_of
+from mv3d.pipelines.training.devices import choose_hardware
+from mv3d.pipelines.training.identity import check_same_recipe, check_unchanged
+from mv3d.pipelines.training.request import resolve
 from mv3d.pipelines.training.runs import is_finished
 from mv3d.pipelines.training.team import is_launched
-from mv3d.pipelines.training.train import train_sharing
+from mv3d.pipelines.training.train import train_request
 from mv3d.reports.wording import markdown, percent, points
-from mv3d.settings import EvalSettings, RecipeSettings, SweepSettings, TrainSettings
+from mv3d.settings import EvalSettings, SharedTrainSettings, SweepSettings, TrainSettings
+from mv3d.settings.keywords import with_keywords
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class SweepResult:
     """As Markdown."""
 
 
+@with_keywords(SweepSettings)
 def sweep(settings: SweepSettings) -> SweepResult:
     """Finished runs are kept. The rows of one seed and fold share the stages and features that they have in common."""
     out = Folder.at(settings.out or f"{Folder.at(settings.data).name}-{Path(settings.set).stem}-sweep")
@@ -66,8 +70,7 @@ def sweep(settings: SweepSettings) -> SweepResult:
             "A sweep runs in one process, into a local folder. Leave out torchrun, and give a path as --out."
         )
     repeats = _planned_runs(settings, out)
-    if {"table.md", "table.csv"} & set(out.children()) and not any(Path(out.location).glob("*/seed-0*/run.json")):
-        raise UsageError(f"{out} holds a table that no sweep wrote. Choose a new or empty folder for --out.")
+    claim_folder(out, SWEEP)
     _check_finished(repeats)
     scores: dict[str, list[Scores]] = defaultdict(list)
     right: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
@@ -76,7 +79,7 @@ def sweep(settings: SweepSettings) -> SweepResult:
         for name, run in runs.items():
             log.info("%s, %s", name, repeat)
             if not _is_finished(run):
-                train_sharing(run, shared)
+                train_request(resolve(run), choose_hardware(run.device, run.workers), shared)
             own = EvalSettings(run=str(run.out), data=run.data, split=settings.split, device=run.device)
             scoring = run_on_split(own, shared)
             scores[name].append(scoring.finish())
@@ -92,11 +95,9 @@ def sweep(settings: SweepSettings) -> SweepResult:
 
 
 def _planned_runs(settings: SweepSettings, out: Folder) -> dict[str, dict[str, TrainSettings]]:
-    """By repeat, and then by row. Every one is checked before the first is trained."""
+    """By repeat, and then by row. Every row is checked before the first is trained."""
     if settings.folds and settings.trials:
         raise UsageError("Give --folds or --trials, not both.")
-    if settings.split == "val" and settings.preset == "paper":
-        raise UsageError("--preset paper holds no shapes out. Give --folds in place of --split val.")
     rows = rows_of(str(settings.set))
     folders = {name: re.sub(r"[^\w]+", "-", name.lower()).strip("-") or "row" for name in rows}
     if len(set(folders.values())) < len(rows):
@@ -107,15 +108,19 @@ def _planned_runs(settings: SweepSettings, out: Folder) -> dict[str, dict[str, T
         f"-fold-{i}": {"fold": f"{i}/{settings.folds}"} for i in range(settings.folds or 0)
     }
     cuts |= {f"-trial-{i}": {"trial": i} for i in range(settings.trials or 0)}
-    common = {field.name: getattr(settings, field.name) for field in fields(RecipeSettings)}
+    common = {field.name: getattr(settings, field.name) for field in fields(SharedTrainSettings)}
     repeats: dict[str, dict[str, TrainSettings]] = defaultdict(dict)
     for seed in range(settings.seeds):
         for suffix, cut in (cuts or {"": {}}).items():
             for name, row in rows.items():
                 repeat = f"seed-{seed}{suffix}"
-                run = TrainSettings(**common | row | cut, seed=seed, out=str(out / folders[name] / repeat))
-                find_model(run.model, list(variant_of(run)))
-                repeats[repeat][name] = run
+                own = common | row | cut | {"override": settings.override + row.get("override", ())}
+                repeats[repeat][name] = TrainSettings(**own, seed=seed, out=str(out / folders[name] / repeat))
+    for name, run in next(iter(repeats.values())).items():
+        if not resolve(run).shapes.validation and settings.split == "val":
+            raise UsageError(
+                f"The row {name} holds no shapes out, as with paper. Give --folds in place of --split val."
+            )
     return repeats
 
 
@@ -128,10 +133,10 @@ def _check_finished(repeats: dict[str, dict[str, TrainSettings]]) -> None:
     planned = [(name, run) for runs in repeats.values() for name, run in runs.items()]
     finished = [(name, run) for name, run in planned if _is_finished(run)]
     for _, run in finished:
-        check_unchanged(run)
+        check_unchanged(resolve(run))
     if len(finished) < len(planned):
         for run in dict(finished).values():  # one of each row
-            check_same_recipe(run)
+            check_same_recipe(resolve(run))
 
 
 def _row(name: str, scores: list[Scores], right: dict[str, list[bool]], reference: dict[str, list[bool]]) -> Row:

@@ -12,6 +12,7 @@ from mv3d.datasets.collections import Collection, Views, mesh_collection, pictur
 from mv3d.datasets.columns import Column, Recipe, begin_column, view_count
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.following import check_same_files
+from mv3d.datasets.image_names import check_camera_order
 from mv3d.datasets.labels import some
 from mv3d.datasets.scanning import check_dataset_settings, update_catalog
 from mv3d.errors import UsageError
@@ -88,7 +89,9 @@ def sample_points(settings: SampleSettings) -> ColumnResult:
 def import_images(settings: ImportSettings) -> ColumnResult:
     """Make a column of views from pictures: of a dataset of meshes, by name, or else as a dataset of their own."""
     recipe = rig_recipe(settings, "imported")
-    return _fill_column(settings, picture_collection(Folder.at(settings.image_dir), view_count(recipe)), recipe)
+    collection = picture_collection(Folder.at(settings.image_dir), view_count(recipe))
+    check_camera_order(collection.pictures.values(), settings.config)
+    return _fill_column(settings, collection, recipe)
 
 
 def _dataset(settings: CatalogSettings, collection: Collection) -> Folder:

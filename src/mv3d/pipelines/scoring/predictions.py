@@ -33,6 +33,8 @@ class Predictions:
     about: dict[str, Any]
     """model, split, listed, rotate and, from mv3d's own runs, digests of the shapes and of all that made the file."""
     explanation: dict[str, NDArray] = field(default_factory=dict)
+    seen: NDArray[np.bool_] | None = None
+    """Whether the model was trained on a copy of each shape."""
 
     @property
     def guesses(self) -> NDArray[np.intp]:
@@ -91,7 +93,10 @@ def read_predictions(file: str, catalog: Catalog | None = None, split: str = "te
     ids = {name: number for number, name in enumerate(classes)}
     explanation = {name.removeprefix(_EXPLANATION): x for name, x in arrays.items() if name.startswith(_EXPLANATION)}
     labels = np.array([ids[name] for name in names])
-    return Predictions(keys, sources, classes, labels, arrays["logits"], arrays.get("embeddings"), about, explanation)
+    seen = arrays["seen"].astype(bool) if "seen" in arrays and arrays["seen"].shape == labels.shape else None
+    return Predictions(
+        keys, sources, classes, labels, arrays["logits"], arrays.get("embeddings"), about, explanation, seen
+    )
 
 
 def _arrays(file: str) -> dict[str, NDArray]:

@@ -8,6 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mv3d.datasets.catalog import digest
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
@@ -18,6 +21,7 @@ from mv3d.pipelines.scoring.report import REPORT, write_report
 from mv3d.pipelines.scoring.scores import Scores, save_tables, score
 from mv3d.pipelines.scoring.subjects import Subjects, find_subjects
 from mv3d.pipelines.training.runs import WEIGHTS, Run, read_run
+from mv3d.pipelines.training.training_set import read_training_set, seen_shapes
 from mv3d.settings import EvalSettings
 
 log = logging.getLogger(__name__)
@@ -63,17 +67,34 @@ def run_on_split(settings: EvalSettings, shared: Path | None = None) -> Scoring:
     data = content_digest(subjects.entries, columns), [column.fingerprint for column in columns.values()]
     network = sha256(folder.read_if_present(WEIGHTS) or b"").hexdigest(), run.model, asdict(run.architecture)
     made_of = digest([network, run.classes, data, point_count, settings.split, subjects.listed])
+    predictions = None
     with suppress(FileNotFoundError, UsageError):
         if (saved := read_predictions(str(out / FILE))).about.get("made_of") == made_of:
-            return Scoring(settings, run, subjects, saved, out)
-    from mv3d.pipelines.scoring.forward import forward
+            predictions = saved
+    if predictions is None:
+        from mv3d.pipelines.scoring.forward import forward
 
-    about = {"model": run.model, "split": settings.split, "listed": subjects.listed, "made_of": made_of}
-    outputs = forward(folder, subjects, point_count, settings.device, shared)
-    predictions = predictions_of(outputs, subjects.entries, subjects.catalog, run.classes, **about)
+        about = {"model": run.model, "split": settings.split, "listed": subjects.listed, "made_of": made_of}
+        outputs = forward(folder, subjects, point_count, settings.device, shared)
+        predictions = predictions_of(outputs, subjects.entries, subjects.catalog, run.classes, **about)
+    elif predictions.seen is not None:
+        return Scoring(settings, run, subjects, predictions, out)
+    predictions = replace(predictions, seen=_seen(folder, subjects))
     with _if_writable(out, settings):
         save_predictions(out, predictions)
     return Scoring(settings, run, subjects, predictions, out)
+
+
+def _seen(run: Folder, subjects: Subjects) -> NDArray[np.bool_] | None:
+    """For each shape, whether the run was trained on a copy of it. None where that cannot be known."""
+    if (trained := read_training_set(run)) is None:
+        log.warning("The run does not record what it was trained on, so `seen` is unknown. Train it again.")
+    elif (seen := seen_shapes(trained, subjects.columns, subjects.entries)) is None:
+        older = " and ".join(dict.fromkeys([*trained.datasets, str(subjects.dataset)]))
+        log.warning("Some shapes have no fingerprints, so `seen` is unknown. Run mv3d scan again for %s.", older)
+    else:
+        return np.array(seen)
+    return None
 
 
 def _page_folder(run: Folder, out: Folder) -> Folder:

@@ -32,6 +32,10 @@ class Scores:
     accuracy: float
     accuracy_interval: tuple[float, float]
     """Wilson's, at 95%."""
+    seen: int | None
+    """The scored shapes that have a copy, rescaled or mirrored too, among the training shapes. None if unknown."""
+    unseen_accuracy: float | None
+    """On the others, if there are any."""
     class_accuracy: float
     map: float | None
     """Under the standard protocol."""
@@ -49,7 +53,7 @@ class Scores:
 
 def score(predictions: Predictions) -> Scores:
     labels, guesses, embeddings = predictions.labels, predictions.guesses, predictions.embeddings
-    confusion = confusion_matrix(guesses, labels, len(predictions.classes))
+    confusion, seen = confusion_matrix(guesses, labels, len(predictions.classes)), predictions.seen
     retrieval = {} if embeddings is None else distance_retrieval(embeddings, labels)
     micro, macro, curve = score_lists(Gallery(labels, labels), enumerate(lists_by_class(predictions.logits)))
     right, shapes, given = confusion.diagonal().tolist(), confusion.sum(axis=1).tolist(), confusion.sum(axis=0).tolist()
@@ -68,6 +72,8 @@ def score(predictions: Predictions) -> Scores:
         scored=len(labels),
         accuracy=sum(right) / len(labels),
         accuracy_interval=wilson_interval(sum(right), len(labels)),
+        seen=None if seen is None else int(seen.sum()),
+        unseen_accuracy=None if seen is None or seen.all() else float((guesses == labels)[~seen].mean()),
         class_accuracy=class_accuracy(guesses, labels),
         map=retrieval["standard"].map if retrieval else None,
         pvrnet_map=retrieval["pvrnet"].map if retrieval else None,

@@ -13,7 +13,7 @@ from torch import nn
 from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError
 from mv3d.models.base import Tensors
-from mv3d.pipelines.training.loop import EpochMetrics
+from mv3d.pipelines.training.history import EpochMetrics
 
 _GROUPS = ("weights", "optimizer", "best")
 

@@ -1,4 +1,4 @@
-"""What a network is fed: a stream's inputs or, where its extractors are fixed, their features, computed once."""
+"""What a network is fed: a stream's inputs or, where its encoders are fixed, their features, computed once."""
 
 import hashlib
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,6 +15,7 @@ from mv3d.datasets.catalog import digest
 from mv3d.datasets.folder import Folder
 from mv3d.datasets.index import content_digest
 from mv3d.models.base import Network, Tensors
+from mv3d.models.structure import structure
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.reports.progress import progress
 from mv3d.settings.architecture import Architecture
@@ -50,8 +51,8 @@ class FeatureFeed:
         self._share = rank_share(len(self.stream.entries), self.stream.rank, self.stream.ranks)
         self._labels = torch.tensor([entry.label for entry in self.stream.entries])
         self._features = {
-            kind: _stored_features(kind, extractor.eval(), inputs, self._share, Folder.at(store))
-            for kind, extractor in network.extractors.items()
+            kind: _stored_features(kind, encoder.eval(), inputs, self._share, Folder.at(store))
+            for kind, encoder in network.extractors.items()
             if self._share
         }
 
@@ -79,11 +80,17 @@ def weights_digest(module: nn.Module) -> str:
     return checksum.hexdigest()[:20]
 
 
-def _stored_features(kind: str, extractor: nn.Module, feed: InputFeed, share: range, store: Folder) -> np.ndarray:
+def module_digest(module: nn.Module) -> str:
+    """Of all that decides its output."""
+    builders = [vars(layer).get("_built_by") for layer in module.modules()]
+    return digest([weights_digest(module), structure(module), builders])
+
+
+def _stored_features(kind: str, encoder: nn.Module, feed: InputFeed, share: range, store: Folder) -> np.ndarray:
     stream, hardware = feed.stream, feed.hardware
-    size = feed.architecture.image_size if kind == "views" else feed.architecture.point_count
+    size = feed.architecture.input_size(kind)
     source = content_digest(stream.entries[share.start : share.stop], [kind]), stream.columns[kind].fingerprint
-    name = f"{kind}-{digest([weights_digest(extractor), source, size, str(hardware.half), stream.rank])}.npy"
+    name = f"{kind}-{digest([module_digest(encoder), source, size, str(hardware.half), stream.rank])}.npy"
     if store.stamp(name) is None:
         own = replace(
             stream,
@@ -98,7 +105,7 @@ def _stored_features(kind: str, extractor: nn.Module, feed: InputFeed, share: ra
             for batches in replace(feed, stream=own).epochs():
                 for inputs, _, rows in batches:
                     with hardware.inference():
-                        values = extractor(inputs[kind]).float().cpu().contiguous().numpy()
+                        values = encoder(inputs[kind]).float().cpu().contiguous().numpy()
                     if not start:
                         shape = (len(share), *values.shape[1:])
                         npy.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})

@@ -2,50 +2,36 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
 from zlib import crc32
 
-import numpy as np
 import torch
 
 from mv3d.errors import Mv3dError
 from mv3d.metrics.classification import class_accuracy
 from mv3d.models.base import Output
+from mv3d.models.losses import training_loss
+from mv3d.models.seeding import seed_torch
+from mv3d.pipelines.training.callbacks import Callback, Step
 from mv3d.pipelines.training.feeds import Feed
+from mv3d.pipelines.training.history import EpochMetrics
 from mv3d.pipelines.training.outputs import run_over
-from mv3d.pipelines.training.trainer import Trainer, training_loss
+from mv3d.pipelines.training.trainer import Trainer
 from mv3d.reports.progress import progress
 from mv3d.stream.loader import Batch
 
 
-class EpochMetrics(NamedTuple):
-    stage: str
-    epoch: int
-    loss: float
-    shapes_per_second: float
-    val_loss: float | None = None
-    val_accuracy: float | None = None
-    val_class_accuracy: float | None = None
-    data_wait: float = 0.0
-    """The share of the epoch that was spent waiting for the next batch."""
-
-
-def seed_torch(*parts: int | str) -> None:
-    """Each epoch and each network is seeded afresh, so neither depends on what this process did before."""
-    numbers = [crc32(part.encode()) if isinstance(part, str) else part for part in parts]
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
-
-
-def fit(trainer: Trainer, train: Feed, validation: Feed | None, seed: int, done: int) -> Iterator[EpochMetrics]:
+def fit(
+    trainer: Trainer, train: Feed, validation: Feed | None, seed: int, done: int, callbacks: Sequence[Callback] = ()
+) -> Iterator[EpochMetrics]:
     """Train the epochs of a stage that follow the first `done`, and yield after each."""
     stage, team = trainer.stage, trainer.hardware.team
     seeds = [(seed, crc32(stage.name.encode()), epoch) for epoch in range(done, stage.epochs)]
     held_out = validation.epochs([None] * len(seeds)) if validation else None
     for own, batches in zip(seeds, train.epochs(seeds), strict=True):
         seed_torch(*own, team.rank)
-        metrics = _train_epoch(trainer, batches, own[-1], train.stream.steps(own), train.stream.batch_size * team.size)
+        metrics = _train_epoch(trainer, batches, own[-1], train.stream.steps(own), callbacks)
         team.share_buffers(trainer.network)
         if validation and held_out:
             metrics = _validated(metrics, trainer, next(held_out), validation.is_extracted)
@@ -53,21 +39,28 @@ def fit(trainer: Trainer, train: Feed, validation: Feed | None, seed: int, done:
         if not math.isfinite(metrics.loss + (metrics.val_loss or 0) + weights):
             raise Mv3dError(
                 f"The loss stopped being finite in {stage.name}, epoch {metrics.epoch}. The last checkpoint is intact. "
-                "Train into another --out, with another --seed, --backbone or --preset."
+                "Train into another --out, with a lower --lr, or another --seed or --backbone."
             )
         yield metrics
 
 
-def _train_epoch(trainer: Trainer, batches: Iterable[Batch], epoch: int, steps: int, batch_size: int) -> EpochMetrics:
-    stage, hardware = trainer.stage, trainer.hardware
+def _train_epoch(
+    trainer: Trainer, batches: Iterable[Batch], epoch: int, steps: int, callbacks: Sequence[Callback]
+) -> EpochMetrics:
+    stage, hardware, batch_size = trainer.stage, trainer.hardware, trainer.stage.batch_size
     trainer.network.train()
     total, waited = torch.zeros((), device=hardware.device), 0.0
     with progress(f"{stage.name} {epoch + 1}/{stage.epochs}", steps * batch_size) as advance:
         start = asked = time.perf_counter()
         for step, (inputs, labels, _) in enumerate(batches):
             waited += time.perf_counter() - asked
+            factor = stage.lr_factor(epoch + step / steps, 1 / steps)
             with trainer.first_step() if epoch == step == 0 else nullcontext():
-                total += trainer.step(inputs, labels, stage.rate_factor(epoch + step / steps, 1 / steps))
+                total += (loss := trainer.step(inputs, labels, factor))
+            for callback in callbacks:
+                callback.on_step(
+                    Step(stage.name, epoch + 1, step + 1, loss, stage.learning_rate * factor), trainer.network
+                )
             advance(batch_size)
             asked = time.perf_counter()
     losses, waits = zip(*hardware.team.gather((total.item() / steps, waited)), strict=True)
@@ -81,14 +74,9 @@ def _validated(metrics: EpochMetrics, trainer: Trainer, batches: Iterable[Batch]
         seen = run_over(trainer.network, batches, is_extracted, trainer.hardware)
     logits, labels = torch.from_numpy(seen["logits"]), torch.from_numpy(seen["labels"])
     loss = training_loss(Output(logits, logits), labels, trainer.class_weights, trainer.stage.label_smoothing)
-    guesses = seen["logits"].argmax(axis=1)
+    predictions = seen["logits"].argmax(axis=1)
     return metrics._replace(
         val_loss=loss.item(),
-        val_accuracy=float((guesses == seen["labels"]).mean()),
-        val_class_accuracy=class_accuracy(guesses, seen["labels"]),
+        val_accuracy=float((predictions == seen["labels"]).mean()),
+        val_class_accuracy=class_accuracy(predictions, seen["labels"]),
     )
-
-
-def kept_epoch(history: list[EpochMetrics]) -> EpochMetrics:
-    """Of one stage: the last of those with the lowest validation loss."""
-    return min(reversed(history), key=lambda metrics: metrics.val_loss or 0)

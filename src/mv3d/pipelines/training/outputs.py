@@ -16,9 +16,9 @@ Outputs = dict[str, NDArray]
 
 
 def outputs_of(network: Network, features: Tensors) -> Outputs:
-    """The descriptor is the extractors' own view of a shape, of length 1. No head has pulled it towards a class."""
+    """The descriptor is the encoders' own view of a shape, of length 1. No head has pulled it towards a class."""
     output = network.answer(features)
-    pooled = (values.float().mean(dim=1) if kind == "views" else values.float() for kind, values in features.items())
+    pooled = (values.float().reshape(len(values), -1, values.shape[-1]).mean(dim=1) for values in features.values())
     descriptors = functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
     tensors = {"logits": output.logits, "embeddings": output.embedding, "descriptors": descriptors} | output.explanation
     return {name: (x.float() if x.is_floating_point() else x.int()).cpu().numpy() for name, x in tensors.items()}

@@ -1,36 +1,34 @@
-"""From settings to all that a run will do: its shapes, its networks and its stages."""
+"""From a request to all that a run will do: its networks, and its stages sized for its data and hardware."""
 
-import json
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from mv3d.datasets.catalog import Catalog, open_catalog
-from mv3d.datasets.columns import Column, find_column, is_imported, recipe_difference, view_positions
-from mv3d.datasets.folder import Folder
+from mv3d.datasets.catalog import Catalog
+from mv3d.datasets.columns import Column, is_imported
 from mv3d.datasets.index import content_digest
 from mv3d.errors import UsageError
-from mv3d.models import MODELS, Parts, build_network, find_model
+from mv3d.models import BACKBONE_INPUT, Parts, build_network, find_model
+from mv3d.models.backbones import Backbone
 from mv3d.models.base import Network
-from mv3d.pipelines.training.devices import Hardware, choose_hardware
-from mv3d.pipelines.training.loop import seed_torch
-from mv3d.pipelines.training.presets import PRESETS, Task
-from mv3d.pipelines.training.runs import Run, read_run
-from mv3d.pipelines.training.splits import Division, divide
+from mv3d.pipelines.training.callbacks import Callback
+from mv3d.pipelines.training.devices import Hardware
+from mv3d.pipelines.training.feeds import InputFeed
+from mv3d.pipelines.training.presets import ModelFacts
+from mv3d.pipelines.training.request import Request
+from mv3d.pipelines.training.runs import Run
+from mv3d.pipelines.training.splits import Division
 from mv3d.pipelines.training.stages import Stage
-from mv3d.pipelines.training.weights import load_run
-from mv3d.settings import PVRNetVariant, TrainSettings, ViewGCNVariant, flag
+from mv3d.pipelines.training.starting import take_encoders
 from mv3d.settings.architecture import Architecture
+from mv3d.stream.loader import Stream
 
-_FREE_ON_RESUMING = ("data", "out", "device", "workers", "accumulate", "compile")
 _LEAST_FOR_A_PROCESS = 8
 """Shapes in a step. Batch statistics are each process's own."""
-_FROZEN_EPOCHS = 3
-"""How many times as long a head trains on features that were not tuned to its classes."""
 
 log = logging.getLogger(__name__)
 
@@ -43,182 +41,116 @@ class Plan:
     catalog: Catalog
     stages: list[Stage]
     networks: dict[str, Network]
-    """By model. They share their extractors."""
+    """By model. They share their encoders."""
+    hardware: Hardware
+    seed: int
+    accumulate: int
+    compile: str
+    callbacks: list[Callback]
 
     def data_digest(self, kinds: Collection[str]) -> list[str]:
         own = [content_digest(entries, kinds) for entries in (self.shapes.training, self.shapes.validation)]
         return [*own, *self.run.classes]
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        """What must be the same for a checkpoint to be resumed, as JSON."""
-        schedule = [[stage.name, stage.epochs] for stage in self.stages]
-        return _deciding(self.run.settings) | {"data": self.data_digest(self.columns), "stages": schedule}
 
-
-def _deciding(settings: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps({flag(name): own for name, own in settings.items() if name not in _FREE_ON_RESUMING}))
-
-
-def refuse_another(out: Folder, found: dict[str, Any], wanted: dict[str, Any]) -> None:
-    for name, value in wanted.items():
-        if found.get(name) != value:
-            change = f"{name} {found.get(name)}, not {value}" if name.startswith("--") else f"other {name}"
-            raise UsageError(f"{out} holds a run with {change}. Choose another --out, or delete it.")
-
-
-def check_unchanged(settings: TrainSettings) -> None:
-    """That the finished run in `out` is the one that these settings would train."""
-    run = read_run(out := Folder.at(str(settings.out)))
-    _, columns, shapes = _data(settings)
-    found, wanted = _deciding(run.settings), _deciding(asdict(settings))
-    refuse_another(out, found | {"data": run.trained_on}, wanted | {"data": content_digest(shapes.training, columns)})
-
-
-def check_same_recipe(settings: TrainSettings) -> None:
-    """That the preset still means what it meant when the finished run in `out` was trained. This builds the model."""
-
-    def recipe(run: Run) -> str:
-        return json.dumps([[asdict(Stage(**stage)) for stage in run.stages], run.architecture.unit_embedding])
-
-    out = Folder.at(str(settings.out))
-    if recipe(read_run(out)) != recipe(make_plan(settings, choose_hardware("cpu")).run):
-        raise UsageError(
-            f"{out} holds a run with another release's {settings.preset} recipe, so new runs could not share a table "
-            "with it. Choose another --out, or delete it."
-        )
-
-
-def _data(settings: TrainSettings) -> tuple[Catalog, dict[str, Column], Division]:
-    dataset = Folder.at(settings.data)
-    catalog = open_catalog(dataset)
-    columns = {kind: find_column(dataset, kind, getattr(settings, kind)) for kind in find_model(settings.model).inputs}
-    return catalog, columns, divide(catalog, columns, PRESETS[settings.preset].validate, settings)
-
-
-def variant_of(settings: TrainSettings) -> dict[str, Any]:
-    published = vars(ViewGCNVariant()) | vars(PVRNetVariant())
-    return {name: getattr(settings, name) for name, value in published.items() if getattr(settings, name) != value}
-
-
-def make_plan(settings: TrainSettings, hardware: Hardware) -> Plan:
-    model, (catalog, columns, shapes) = find_model(settings.model), _data(settings)
+def make_plan(request: Request, hardware: Hardware) -> Plan:
+    run, shapes = request.run, request.shapes
     if shapes.refused:
         log.warning("%d training shapes were refused when the dataset was made. See mv3d inspect.", shapes.refused)
-    receipt = next(columns["views"].receipts([shapes.training[0].shard]))[1] if "views" in columns else None
-    run = Run(
-        model=settings.model,
-        classes=list(catalog.classes),
-        architecture=_architecture(settings, columns, len(catalog.classes)),
-        settings=asdict(settings),
-        stages=[],
-        dataset=str(Folder.at(settings.data)),
-        columns={kind: column.name for kind, column in columns.items()},
-        recipes={kind: column.recipe for kind, column in columns.items()},
-        validation_keys=[entry.key for entry in shapes.validation],
-        fold_keys=[entry.key for entry in shapes.fold],
-        backend=receipt.backend if receipt else None,
+    parts = Parts(run.architecture, request.pretrained and BACKBONE_INPUT not in request.earlier, request.seed)
+    model = build_network(run.model, parts)
+    take_encoders(model, run.model, request.earlier)
+    recipe = request.recipe_for(model_facts(run.model, model, run.architecture, request.pretrained))
+    stages, networks = [], {}
+    for stage in recipe.stages:
+        if stage.model not in ("", run.model):
+            stage = _for_encoders(stage, model, parts, request)
+        stages.append(stage := _sized(replace(stage, model=stage.model or run.model), request, hardware.team.size))
+        if stage.model not in networks:
+            networks[stage.model] = model if stage.model == run.model else build_network(stage.model, parts)
+    trained = {kind for stage in stages if stage.encoder_lr_scale for kind in networks[stage.model].extractors}
+    for kind, encoder in model.extractors.items():
+        is_given = kind in request.earlier or (request.pretrained and _backbone_in(encoder))
+        if kind not in trained and not is_given and list(encoder.parameters()):
+            log.warning("No stage trains the encoder of %s, so it keeps the weights that it was built with.", kind)
+    run = replace(
+        run,
+        architecture=replace(run.architecture, backbone=parts.backbone.architecture if parts.backbone else None),
+        stages=[asdict(stage) for stage in stages],
+        training_recipe=asdict(recipe),
         hardware=str(hardware),
-        trained_on=content_digest(shapes.training, columns),
     )
-    parts, (taken, losses) = Parts(run.architecture, settings.pretrained), _earlier_extractors(settings, run)
-    run = replace(run, extractor_losses=losses)
-    for kind in model.inputs:
-        seed_torch(settings.seed, kind)
-        setattr(parts, kind, taken[kind] if kind in taken else getattr(parts, kind))
-    task = Task(run.model, model.inputs)
-    if run.architecture.cameras:
-        views, backbone = len(run.architecture.cameras), parts.views
-        task = Task(run.model, model.inputs, views, settings.pretrained, backbone.is_transformer)
-        run = replace(run, architecture=replace(run.architecture, backbone=backbone.architecture))
-    stages = _needed(PRESETS[settings.preset].stages(task), settings, set(taken))
-    stages = [_sized(stage, settings, len(shapes.training), hardware.team.size) for stage in stages]
-    are_photos, is_posed = "views" in columns and is_imported(columns["views"].recipe), catalog.rotate != "none"
-    stages = [
-        replace(s, augment=True) if s.extractor_rate and (are_photos or (is_posed and s.turn)) else s for s in stages
-    ]
-    networks = {}
-    for name in dict.fromkeys(stage.model for stage in stages):
-        seed_torch(settings.seed, name)
-        networks[name] = build_network(name, parts)
-    return Plan(replace(run, stages=[asdict(s) for s in stages]), columns, shapes, catalog, stages, networks)
+    callbacks = [make() for make in request.callbacks]
+    for callback in callbacks:
+        callback.is_main_process = hardware.team.leads
+    options = request.seed, request.accumulate, request.compile, callbacks
+    return Plan(run, request.columns, shapes, request.catalog, stages, networks, hardware, *options)
 
 
-def _architecture(settings: TrainSettings, columns: Mapping[str, Column], classes: int) -> Architecture:
-    preset = PRESETS[settings.preset]
-
-    def size(kind: str, stored_as: str, setting: str) -> int | None:
-        if kind not in columns:
-            return None
-        stored, asked = columns[kind].recipe[stored_as], getattr(settings, setting)
-        if kind == "points" and (asked or 0) > stored:
-            raise UsageError(f"{flag(setting)} is {asked:,}, but {columns[kind].name} has {stored:,} points a cloud.")
-        return asked or min(stored, getattr(preset, setting) or stored)
-
-    views = columns.get("views")
-    return Architecture(
-        classes=classes,
-        backbone=(settings.backbone or preset.backbone(settings.model)) if views else None,
-        image_size=size("views", "size", "image_size"),
-        cameras=view_positions(views.recipe).tolist() if views else None,
-        point_count=size("points", "points", "point_count"),
-        variant=variant_of(settings),
-        unit_embedding=preset.unit_embedding,
-    )
+def model_facts(name: str, network: Network, architecture: Architecture, pretrained: bool) -> ModelFacts:
+    """An encoder with no backbone in it is trained as one from scratch."""
+    backbone, views = _backbone_in(network), len(architecture.cameras or [0])
+    is_transformer = backbone is not None and backbone.is_transformer
+    return ModelFacts(name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer)
 
 
-def _needed(stages: list[Stage], settings: TrainSettings, taken: set[str]) -> list[Stage]:
-    """Without the stages that train what is given or frozen."""
-    fixed = taken | {"views"} if settings.freeze else taken
-    own = [stage for stage in stages if stage.model == settings.model and stage.name != "backbone"]
-    earlier = [stage for stage in stages if stage not in own and not fixed.issuperset(MODELS[stage.model].inputs)]
-    if not settings.freeze:
-        return earlier + own
-    if not earlier and not fixed.issuperset(MODELS[settings.model].inputs):
-        raise UsageError(f"{settings.model} has no pretrained weights to freeze. Give --start-from a run.")
-    head, longer = own[0], _FROZEN_EPOCHS if settings.preset != "paper" else 1
-    return [*earlier, replace(head, extractor_rate=0, epochs=head.epochs * longer, min_steps=head.min_steps * longer)]
+def _backbone_in(module: nn.Module) -> Backbone | None:
+    return next((layer for layer in module.modules() if isinstance(layer, Backbone)), None)
 
 
-def _sized(stage: Stage, settings: TrainSettings, shapes: int, ranks: int) -> Stage:
-    """With a batch that the processes can share equally, and the epochs that this dataset needs."""
-    least = 2 if settings.batch_size else min(_LEAST_FOR_A_PROCESS, stage.batch_size)
-    each = min(max(least, -(-(settings.batch_size or stage.batch_size) // ranks)), shapes // ranks)
-    if each < 2:
-        raise UsageError(f"{shapes} training shapes are too few for {ranks} processes. Each needs two.")
-    epochs = settings.epochs or max(stage.epochs, math.ceil(stage.min_steps / (shapes // (each * ranks))))
-    return replace(stage, batch_size=each * ranks, epochs=epochs)
+class _Measured(nn.Module):
+    """A model's own encoder, with the `width` that another model's head asks for."""
+
+    def __init__(self, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder, self.width = encoder, width
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.encoder(inputs)
 
 
-def _earlier_extractors(settings: TrainSettings, run: Run) -> tuple[dict[str, nn.Module], dict[str, float]]:
-    """By kind, and their training losses where those are known."""
-    extractors: dict[str, nn.Module] = {}
-    losses: dict[str, float | None] = {}
-    for location in settings.start_from:
-        earlier, network = load_run(Folder.at(location))
-        if problem := _why_not_reusable(earlier, run):
+def _for_encoders(stage: Stage, model: Network, parts: Parts, request: Request) -> Stage:
+    """Give `parts` the encoders that the model made itself, so that it is those that this stage's network trains.
+
+    Where that network cannot use them, the stage trains the model itself.
+    """
+    for kind in find_model(stage.model).inputs:
+        if parts.has(encoder := model.extractors[kind]):
+            continue
+        if width := _feature_width(kind, encoder, stage, request):
+            parts.encoders[kind] = _Measured(encoder, width)
+        elif len(model.extractors) == 1:
+            return replace(stage, model="", views_per_shape=None, single_views=False)
+        else:
             raise UsageError(
-                f"{location} cannot start this run: {problem}. Train it with this run's data and settings."
+                f"The stage {stage.name} cannot train {request.run.model}'s encoder of {kind}. It needs features "
+                "(B, V, D) of any number of views, or (B, D) of points. Give those, or a --recipe without that stage."
             )
-        extractors |= dict(network.extractors.items())
-        losses |= {kind: earlier.extractor_losses.get(kind) for kind in network.extractors}
-    return extractors, {kind: loss for kind, loss in losses.items() if loss is not None}
+    return stage
 
 
-def _why_not_reusable(earlier: Run, run: Run) -> str | None:
-    if earlier.classes != run.classes:
-        return "it has other classes"
-    if not set(run.validation_keys) <= set(earlier.validation_keys):
-        return "it was trained on shapes that this run holds out for validation"
-    if set(run.fold_keys) != set(earlier.fold_keys):
-        return "it holds out another fold"
-    for kind, recipe in earlier.recipes.items():
-        if kind not in run.recipes:
-            return f"{run.model} reads no {kind}"
-        if difference := recipe_difference(recipe, run.recipes[kind]):
-            return f"its {kind} were made with {difference}"
-    for setting in ("image_size", "point_count"):
-        have, want = getattr(earlier.architecture, setting), getattr(run.architecture, setting)
-        if have not in (None, want):
-            return f"it has {flag(setting)} {have}, not {want}"
-    return None
+@torch.no_grad()
+def _feature_width(kind: str, encoder: nn.Module, stage: Stage, request: Request) -> int | None:
+    """From two shapes, as the stage would give them. Views get a feature each, and a cloud gets one in all."""
+    views = 1 if stage.single_views else stage.views_per_shape
+    stream = Stream({kind: request.columns[kind]}, request.shapes.training[:2], 2, views_per_shape=views)
+    feed = InputFeed(stream, request.run.architecture, Hardware(torch.device("cpu"), None, 0))
+    inputs = next(next(feed.epochs())).inputs[kind]
+    try:
+        features = encoder.eval()(inputs)
+    except (RuntimeError, IndexError, ValueError, AssertionError):  # if not for the number of views, it will recur
+        return None
+    return features.shape[-1] if features.shape[:-1] == inputs.shape[: 2 if kind == BACKBONE_INPUT else 1] else None
+
+
+def _sized(stage: Stage, request: Request, ranks: int) -> Stage:
+    """With a batch that the processes can share equally, and the epochs and augmentation that this dataset needs."""
+    shapes = len(request.shapes.training)
+    least = 2 if request.keeps_batch_size else min(_LEAST_FOR_A_PROCESS, stage.batch_size)
+    if (each := min(max(least, -(-stage.batch_size // ranks)), shapes // ranks)) < 2:
+        raise UsageError(f"{shapes} training shapes are too few for {ranks} processes. Each needs two.")
+    epochs = max(stage.epochs, math.ceil(stage.min_steps / (shapes // (each * ranks))))
+    if (augment := stage.augment) == "auto":
+        are_photos = any(is_imported(column.recipe) for column in request.columns.values())
+        augment = bool(stage.encoder_lr_scale) and (are_photos or (stage.rotate and request.catalog.rotate != "none"))
+    return replace(stage, batch_size=each * ranks, epochs=epochs, augment=augment)

@@ -1,107 +1,93 @@
-"""Each preset's input sizes, and its stages for a model."""
+"""The built-in recipes. Each depends on a few facts about the model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from mv3d.pipelines.training.recipes import TrainingRecipe
 from mv3d.pipelines.training.stages import Stage
 
 
-class Task(NamedTuple):
+class ModelFacts(NamedTuple):
     model: str
     inputs: tuple[str, ...]
-    views: int = 1
+    views: int = 20
     """In the rig."""
     is_pretrained: bool = True
     is_transformer: bool = False
+    """Both of the backbone."""
 
 
-@dataclass(frozen=True)
-class Preset:
-    stages: Callable[[Task], list[Stage]]
-    backbone: Callable[[str], str]
-    """By model."""
-    image_size: int | None = None
-    point_count: int | None = None
-    """Sizes are upper limits; None takes what the column holds."""
-    validate: bool = True
-    """Without validation, all of train is used and each stage ends with its last epoch."""
-    unit_embedding: bool = True
+def paper(facts: ModelFacts) -> TrainingRecipe:
+    return TrainingRecipe(
+        backbone="alexnet" if facts.model in ("mvcnn", "pvrnet") else "resnet18.tv_in1k",
+        validate=False,
+        unit_embedding=False,
+        frozen_epochs_factor=1,
+        stages=_paper_stages(facts),
+    )
 
 
-def paper_stages(task: Task) -> list[Stage]:
+def _paper_stages(facts: ModelFacts) -> tuple[Stage, ...]:
     """A model of neither paper gets the schedule of the published one that reads the same inputs."""
-
-    def sgd(name: str, model: str, batch_size: int = 20, **settings: Any) -> Stage:
-        return Stage(name=name, model=model, optimizer="sgd", batch_size=batch_size, **settings)
-
-    shapes = max(2, 400 // task.views)
+    sgd, shapes = partial(Stage, optimizer="sgd", batch_size=20), max(2, 400 // facts.views)
     single = sgd(
-        "single-views", "mvcnn", epochs=30, batch_size=shapes, learning_rate=1e-2, weight_decay=1e-2, decay=(0.5, 10),
-        single_views=True,
+        name="single-views", model="mvcnn", epochs=30, batch_size=shapes, learning_rate=1e-2, weight_decay=1e-2,
+        decay=(0.5, 10), single_views=True,
     )  # fmt: skip
     gcn = sgd(
-        task.model, task.model, epochs=15, batch_size=32 if task.views == 12 else shapes, learning_rate=1e-3,
+        name=facts.model, epochs=15, batch_size=32 if facts.views == 12 else shapes, learning_rate=1e-3,
         weight_decay=1e-2, decay="quarter-cosine", warmup_epochs=1,
     )  # fmt: skip
-    mvcnn = sgd("mvcnn", "mvcnn", epochs=40, learning_rate=1e-3, weight_decay=1e-4, decay=(0.5, 5))
+    mvcnn = sgd(name="mvcnn", model="mvcnn", epochs=40, learning_rate=1e-3, weight_decay=1e-4, decay=(0.5, 5))
     dgcnn = Stage(
         name="dgcnn", model="dgcnn", epochs=250, batch_size=32, optimizer="adam", learning_rate=1e-3, weight_decay=0,
         decay=(0.7, 20), augment=True,
     )  # fmt: skip
-    fusion = sgd(
-        "fusion", task.model, epochs=10, learning_rate=1e-2, weight_decay=1e-5, decay=(0.3, 6), extractor_rate=0
-    )
-    if task.inputs == ("views",):
-        return [mvcnn] if task.model == "mvcnn" else [single, gcn]
-    if task.inputs == ("points",):
-        return [replace(dgcnn, name=task.model, model=task.model)]
-    return [mvcnn, dgcnn, fusion, replace(fusion, name=task.model, epochs=90, learning_rate=9e-4, extractor_rate=1)]
+    fusion = sgd(name="fusion", epochs=10, learning_rate=1e-2, weight_decay=1e-5, decay=(0.3, 6), encoder_lr_scale=0)
+    if facts.inputs == ("views",):
+        return (replace(mvcnn, model=""),) if facts.model == "mvcnn" else (single, gcn)
+    if len(facts.inputs) == 1:
+        return (replace(dgcnn, name=facts.model, model=""),)
+    return mvcnn, dgcnn, fusion, replace(fusion, name=facts.model, epochs=90, learning_rate=9e-4, encoder_lr_scale=1)
 
 
-def tuned_stages(task: Task, backbone_epochs: int, point_epochs: int, head_epochs: int) -> list[Stage]:
-    """Each extractor is trained alone, and then the model's head on their fixed features."""
+def _fine_tuning(
+    facts: ModelFacts, backbone: str, image_size: int, backbone_epochs: int, point_epochs: int, head_epochs: int
+) -> TrainingRecipe:
+    """Each encoder is trained alone, and then the model's head on their fixed features."""
     stage = partial(Stage, warmup_epochs=0.5, label_smoothing=0.1, balance_classes=True)
     # A pretrained transformer is spoilt by the rate that a convolutional network needs, and its start is best kept.
-    rate, frozen = (1e-3, 0.0) if not task.is_pretrained else (1e-4, 0.67) if task.is_transformer else (3e-4, 0.0)
-    extractors = {
+    scale, frozen = (1.0, 0.0) if not facts.is_pretrained else (0.1, 0.67) if facts.is_transformer else (0.3, 0.0)
+    encoders = {
         "views": stage(
             name="backbone", model="mean-pool", epochs=backbone_epochs, min_steps=30 * backbone_epochs, batch_size=16,
-            learning_rate=1e-3, extractor_rate=rate / 1e-3, frozen_start=frozen, views_per_shape=4, turn=True,
-            augment=not task.is_transformer,
+            learning_rate=1e-3, encoder_lr_scale=scale, frozen_start=frozen, views_per_shape=4, rotate=True,
+            augment="auto" if facts.is_transformer else True,
         ),
         "points": stage(
             name="dgcnn", model="dgcnn", epochs=point_epochs, min_steps=30 * point_epochs, batch_size=32,
-            learning_rate=2e-3, augment=True, turn=True,
+            learning_rate=2e-3, augment=True, rotate=True,
         ),
     }  # fmt: skip
     head = stage(
-        name="head", model=task.model, epochs=head_epochs, min_steps=30 * head_epochs, batch_size=32,
-        learning_rate=2e-3 if task.model in ("mvcnn", "mean-pool") else 5e-4, extractor_rate=0,
-        swapped_clouds=0.5 if len(task.inputs) > 1 else 0.0,
+        name="head", epochs=head_epochs, min_steps=30 * head_epochs, batch_size=32,
+        learning_rate=2e-3 if facts.model in ("mvcnn", "mean-pool") else 5e-4, encoder_lr_scale=0,
+        swapped_clouds=0.5 if len(facts.inputs) > 1 else 0.0,
     )  # fmt: skip
-    stages = [extractors[kind] for kind in task.inputs]
-    return stages if task.model == "dgcnn" else [*stages, head]
+    first = tuple(encoders[kind] for kind in facts.inputs)
+    stages = (replace(first[0], model=""),) if facts.model == "dgcnn" else (*first, head)
+    return TrainingRecipe(backbone=backbone, image_size=image_size, point_count=256, stages=stages)
 
 
-PRESETS = {
-    "paper": Preset(
-        paper_stages,
-        lambda model: "alexnet" if model in ("mvcnn", "pvrnet") else "resnet18.tv_in1k",
-        validate=False,
-        unit_embedding=False,
+PRESETS: dict[str, Callable[[ModelFacts], TrainingRecipe]] = {
+    "paper": paper,
+    "default": partial(
+        _fine_tuning, backbone="vit_small_patch14_dinov2.lvd142m", image_size=112, backbone_epochs=6, point_epochs=12,
+        head_epochs=6,
     ),
-    "default": Preset(
-        partial(tuned_stages, backbone_epochs=6, point_epochs=12, head_epochs=6),
-        lambda model: "vit_small_patch14_dinov2.lvd142m",
-        image_size=112,
-        point_count=256,
+    "quick": partial(
+        _fine_tuning, backbone="convnext_atto.d2_in1k", image_size=128, backbone_epochs=6, point_epochs=5, head_epochs=4
     ),
-    "quick": Preset(
-        partial(tuned_stages, backbone_epochs=6, point_epochs=5, head_epochs=4),
-        lambda model: "convnext_atto.d2_in1k",
-        image_size=128,
-        point_count=256,
-    ),
-}
+}  # fmt: skip

@@ -37,7 +37,11 @@ class Run:
     trained_on: str | None = None
     """A digest of the training shapes."""
     extractor_losses: dict[str, float] = field(default_factory=dict)
-    """By kind: the training loss with which this run, or the one that it started from, left each extractor."""
+    """By kind: the training loss with which this run, or the one that it started from, left each encoder."""
+    training_recipe: dict[str, Any] = field(default_factory=dict)
+    """The preset or --recipe, as the flags changed it. `stages` has its stages as they were fitted to the data."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """Digests of the files that `settings` names by their paths."""
     temperature: float | None = None
     """Logits divided by this give probabilities that were calibrated on the validation shapes."""
 

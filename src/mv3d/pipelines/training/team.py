@@ -55,6 +55,13 @@ def is_launched() -> bool:
     return {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
 
 
+def rank_and_size() -> tuple[int, int]:
+    """In a caller's process group, or else as torchrun gives them before there is one."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if is_launched() else (0, 1)
+
+
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
     if not is_launched():

@@ -1,4 +1,4 @@
-"""One stage's network and optimiser, and its training step. On a GPU, a step never waits for the device."""
+"""One stage's network and optimizer, and its training step. On a GPU, a step never waits for the device."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,24 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from mv3d.models.base import Network, Output, Tensors
+from mv3d.errors import UsageError
+from mv3d.models.backbones import Backbone
+from mv3d.models.base import Network, Tensors
+from mv3d.models.losses import LOSSES, training_loss
 from mv3d.pipelines.training.devices import Hardware
 from mv3d.pipelines.training.stages import Stage
-
-
-def training_loss(output: Output, labels: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy, plus the mean of the side logits' (view-GCN's eq. 8). `weights`, by class, average 1 by shape."""
-    losses = functional.cross_entropy(output.logits, labels, reduction="none", label_smoothing=smoothing)
-    if output.side_logits is not None:
-        targets = labels[:, None].expand(output.side_logits.shape[:2])
-        side = functional.cross_entropy(
-            output.side_logits.transpose(1, 2), targets, reduction="none", label_smoothing=smoothing
-        )
-        losses = losses + side.mean(dim=1)
-    return (losses if weights is None else losses * weights[labels]).mean()
 
 
 class _Objective(nn.Module):
@@ -34,18 +24,20 @@ class _Objective(nn.Module):
     def __init__(self, network: Network, stage: Stage, weights: Tensor | None) -> None:
         super().__init__()
         self.network, self.stage, self.weights = network, stage, weights
+        self.loss = LOSSES.find(stage.loss)
 
     def forward(self, inputs: Tensors, labels: Tensor) -> Tensor:
         """labels: (B, L), which count equally."""
-        output = self.network.head(self.network.extract(inputs) if self.stage.extractor_rate else inputs)
-        losses = [training_loss(output, own, self.weights, self.stage.label_smoothing) for own in labels.unbind(1)]
+        output = self.network.head(self.network.extract(inputs) if self.stage.encoder_lr_scale else inputs)
+        smoothing = self.stage.label_smoothing
+        losses = [training_loss(output, own, self.weights, smoothing, self.loss) for own in labels.unbind(1)]
         return torch.stack(losses).mean()
 
 
 def _swap_clouds(inputs: Tensors, labels: Tensor, share: float) -> tuple[Tensors, Tensor]:
     """Pass the first clouds of a shuffled batch on by one row. Returns the labels of the views and of the clouds.
 
-    Both extractors have learnt the training shapes, so a head would never see them disagree, and would heed only one.
+    Both encoders have learnt the training shapes, so a head would never see them disagree, and would heed only one.
     """
     if not (count := round(share * len(labels))):
         return inputs, labels[:, None]
@@ -65,27 +57,30 @@ class Trainer:
     ) -> None:
         self.network, self.stage, self.hardware = network.to(hardware.device), stage, hardware
         self.class_weights, self._passes = class_weights, passes
-        for kind, extractor in network.extractors.items():
-            extractor.requires_grad_(stage.extractor_rate > 0)
-            if kind == "views" and stage.extractor_rate:
-                extractor.freeze_start(stage.frozen_start)  # type: ignore[operator]
+        if not stage.encoder_lr_scale:
+            network.extractors.requires_grad_(False)
+        for layer in network.modules():
+            if isinstance(layer, Backbone):
+                layer.freeze_start(stage.frozen_start)
+        if not any(parameter.requires_grad for parameter in network.parameters()):
+            raise UsageError(f"The stage {stage.name} has no weights to train. Leave it out of the recipe.")
         self._objective: Any = _Objective(
             network, stage, None if class_weights is None else class_weights.to(hardware.device)
         )
         # Heads are a small share of a step, and torch 2.11 compiles view-GCN's into one whose gradients are NaN.
-        for kind, extractor in network.extractors.items():
+        for kind, encoder in network.extractors.items():
             if kind in compiled:
-                extractor.compile(dynamic=False)
+                encoder.compile(dynamic=False)
         if hardware.team.is_joined:
             self._objective = DistributedDataParallel(self._objective)
         self._optimizer = _optimizer(network, stage, hardware.device)
-        self._peak_rates = [group["lr"] for group in self._optimizer.param_groups]
+        self._peak_lrs = [group["lr"] for group in self._optimizer.param_groups]
         self._scaler = torch.GradScaler(hardware.device.type, enabled=hardware.half == torch.float16)
 
-    def step(self, inputs: Tensors, labels: Tensor, rate_factor: float = 1.0) -> Tensor:
+    def step(self, inputs: Tensors, labels: Tensor, lr_factor: float = 1.0) -> Tensor:
         """Returns the loss, still on the device."""
-        for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * rate_factor
+        for group, peak in zip(self._optimizer.param_groups, self._peak_lrs, strict=True):
+            group["lr"] = peak * lr_factor
         inputs, labels = _swap_clouds(inputs, labels, self.stage.swapped_clouds)
         passes, losses = max(1, min(self._passes, len(labels) // 2)), []  # batch normalisation needs two rows
         for number in range(passes):
@@ -128,7 +123,7 @@ class Trainer:
         saved = self._optimizer.state_dict()
         for key, value in tensors.items():
             number, _, name = key.partition(".")
-            if name:  # fused optimisers need each moment laid out as its parameter is
+            if name:  # fused optimizers need each moment laid out as its parameter is
                 value = value if name == "step" else torch.empty_like(parameters[int(number)]).copy_(value)
                 saved["state"].setdefault(int(number), {})[name] = value
         self._optimizer.load_state_dict(saved)
@@ -139,7 +134,7 @@ def _optimizer(network: Network, stage: Stage, device: torch.device) -> torch.op
     groups: dict[tuple[float, float], list[tuple[float, Tensor]]] = {}
     slowed = network.ADAMW_RATES if stage.optimizer == "adamw" else {}
     for name, parameter in network.named_parameters():
-        rate = stage.learning_rate * (stage.extractor_rate if name.startswith("extractors.") else 1)
+        rate = stage.learning_rate * (stage.encoder_lr_scale if name.startswith("extractors.") else 1)
         exempt = stage.optimizer == "adamw" and (parameter.ndim < 2 or name.endswith("bias"))
         if parameter.requires_grad:
             share = slowed.get(name.partition(".")[0], 1)
@@ -150,6 +145,11 @@ def _optimizer(network: Network, stage: Stage, device: torch.device) -> torch.op
         for share, run in groupby(members, key=itemgetter(0))  # in this order, by which checkpoints number them
     ]
     fused = device.type != "mps"
-    if stage.optimizer == "sgd":
-        return torch.optim.SGD(settings, momentum=0.9, fused=fused)
-    return (torch.optim.AdamW if stage.optimizer == "adamw" else torch.optim.Adam)(settings, fused=fused)
+    if stage.optimizer != "sgd":
+        adam = torch.optim.AdamW if stage.optimizer == "adamw" else torch.optim.Adam
+        return adam(settings, betas=(stage.momentum, 0.999), fused=fused)
+    optimizer = torch.optim.SGD(settings, momentum=stage.momentum, fused=fused)
+    # Fused SGD fills these in its first step, and leaves them uninitialised if the gradient scaler skips that.
+    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer

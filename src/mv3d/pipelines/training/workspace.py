@@ -11,9 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mv3d.datasets.folder import TEMPORARY, Folder
+from mv3d.datasets.ownership import RUN, claim_folder
 from mv3d.errors import UsageError
-from mv3d.pipelines.training.loop import EpochMetrics
-from mv3d.pipelines.training.runs import METRICS, RECORD
+from mv3d.pipelines.training.history import EpochMetrics
+from mv3d.pipelines.training.runs import METRICS, RECORD, is_finished
 
 CHECKPOINT, FEATURES = "checkpoint.safetensors", ".features"
 _LOGS, _LOCK = "tensorboard", ".run.lock"
@@ -24,11 +25,9 @@ log = logging.getLogger(__name__)
 @contextmanager
 def claim(out: Folder) -> Iterator[Path]:
     """Yields the folder itself or, for a URL, a temporary one that is uploaded once its run is finished."""
-    present = out.children()
-    if RECORD in present:
+    claim_folder(out, RUN)
+    if is_finished(out):
         raise UsageError(f"{out} holds a finished run. Choose another --out, or delete it.")
-    if present and not {_LOCK, CHECKPOINT} & set(present):
-        raise UsageError(f"{out} holds other files. Choose a new or empty folder for --out.")
     with ExitStack() as stack:
         path = Path(out.location if out.is_local else stack.enter_context(tempfile.TemporaryDirectory()))
         path.mkdir(parents=True, exist_ok=True)

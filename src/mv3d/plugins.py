@@ -1,0 +1,50 @@
+"""Things that are chosen by name, and the installed packages that add to them."""
+
+import logging
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from mv3d.errors import UsageError
+
+GROUP = "mv3d.plugins"
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def load_plugins() -> None:
+    """An entry point names a module that registers as it is imported, or a function that registers."""
+    for entry in entry_points(group=GROUP):
+        try:
+            if callable(loaded := entry.load()):
+                loaded()
+        except Exception as error:  # one broken package must not hide the others
+            log.warning("The plug-in %s could not be loaded (%r). Mend or uninstall it.", entry.value, error)
+
+
+class Registry(dict[str, T]):
+    def __init__(self, noun: str, built_in: Mapping[str, T]) -> None:
+        super().__init__(built_in)
+        self.noun, self._built_in = noun, frozenset(built_in)
+
+    def add(self, name: str, value: T) -> None:
+        if name in self._built_in:
+            raise UsageError(f"mv3d has its own {self.noun} called {name}. Choose another name.")
+        self[name] = value
+
+    def find(self, name: str) -> T:
+        """Plug-ins are loaded only for a name that is not known yet, and replace none that is."""
+        if name not in self:
+            known = dict(self)
+            load_plugins()
+            self.update(known)
+        if name not in self:
+            choices = f" Choose from: {', '.join(self)}." if self else ""
+            raise UsageError(
+                f"There is no {self.noun} called {name!r}.{choices} For your own, install its plug-in, or call "
+                f"mv3d.register_{self.noun} in the same program."
+            )
+        return self[name]
