@@ -114,6 +114,7 @@ def _faceting(t: NDArray, normals: NDArray, areas: NDArray, hashes: NDArray, tab
     """`table` is an open-addressed set of edges, each as 1 + its first corner's number."""
     edges, mask, least_cosine = np.empty(3 * len(t), np.uint64), np.uint64(len(table) - 1), np.cos(SMOOTH_ANGLE)
     total, missing, sagitta, bend, squared_bend = 0.0, 0.0, 0.0, 1e-30, 0.0
+    caps, is_on_rim = np.zeros(len(t)), np.zeros(len(t), np.bool_)
     for i in range(len(t)):
         total += areas[i]
         for start, end in ((0, 1), (1, 2), (2, 0)):
@@ -126,13 +127,17 @@ def _faceting(t: NDArray, normals: NDArray, areas: NDArray, hashes: NDArray, tab
                 continue
             j = (table[slot] - 1) // 3
             cosine = abs(normals[i, 0] * normals[j, 0] + normals[i, 1] * normals[j, 1] + normals[i, 2] * normals[j, 2])
-            if least_cosine < cosine < 0.99999:
+            if cosine <= least_cosine:
+                is_on_rim[i] = is_on_rim[j] = True
+            elif cosine < 0.99999:
                 angle, length = np.sqrt(2 - 2 * cosine), 0.0
                 for axis in range(3):
                     length += (t[i, start, axis] - t[i, end, axis]) ** 2
                 length = np.sqrt(length) + 1e-30
                 width = min(areas[i] + areas[j], 8 * areas[i], 8 * areas[j]) / length  # a wide neighbour is flat
-                missing += width * angle * (length * angle / 12 + width / 6)  # of the facet, and of caps at its ends
+                missing += width * length * angle**2 / 12
+                caps[i] += width**2 * angle / 12  # what a flat end loses, if the facet has one
+                caps[j] += width**2 * angle / 12
                 sagitta = max(sagitta, width * angle / 8)
                 bend, squared_bend = bend + length * angle, squared_bend + length * angle**2
-    return missing / total, sagitta, squared_bend / bend
+    return (missing + (caps * is_on_rim).sum()) / total, sagitta, squared_bend / bend
