@@ -24,8 +24,8 @@ import torch
 
 import mv3d
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.metrics.nearest import Gallery
 from mv3d.reports.wording import markdown
+from mv3d.retrieval.nearest import Gallery
 
 FOLDER_SHAPES = 200
 

@@ -29,11 +29,11 @@ from mv3d.geometry.rigs import rig_cameras
 from mv3d.geometry.surface import normalise
 from mv3d.models import MODELS
 from mv3d.models.losses import training_loss
-from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.stages import Stage
-from mv3d.pipelines.training.trainer import Trainer
 from mv3d.render import open_renderer
+from mv3d.runs.devices import choose_hardware
 from mv3d.stream.augmentation import Augmentation
+from mv3d.training.stages import Stage
+from mv3d.training.trainer import Trainer
 
 
 class Checks:
@@ -108,7 +108,7 @@ class Checks:
     def steps_never_wait_and_compile_alike(self, name):
         """Compiling is left out of a rehearsal, where it would need a C++ compiler and minutes."""
         (model, inputs, labels), device, changes = self.small_model(name), self.hardware.device, []
-        dtype = torch.float64 if "points" in model.extractors else torch.float32  # rounding would change neighbours
+        dtype = torch.float64 if "points" in model.encoders else torch.float32  # rounding would change neighbours
         model, labels = model.to(dtype), labels.to(device)
         inputs = {kind: values.to(device, dtype) for kind, values in inputs.items()}
         stage = Stage(

@@ -15,7 +15,7 @@ import numpy as np
 
 from mv3d.geometry.cameras import DISTANCE
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.render.look import AMBIENT, LIGHT_IN_CAMERA, lights_in_world
+from mv3d.render.lighting import AMBIENT, LIGHT_IN_CAMERA, lights_in_world
 
 LIGHT = np.array(LIGHT_IN_CAMERA) / np.linalg.norm(LIGHT_IN_CAMERA)
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import mv3d
-from mv3d.datasets.folder import Folder
+from mv3d.evaluation.metrics.retrieval import distance_retrieval
 from mv3d.geometry.generated import generate
 from mv3d.geometry.readers import read_mesh
 from mv3d.geometry.rotations import random_rotation
-from mv3d.metrics.retrieval import distance_retrieval
-from mv3d.pipelines.inference.index_files import part_names, read_part
+from mv3d.retrieval.index_files import part_names, read_part
+from mv3d.storage.folder import Folder
 
 STRANGERS = ("bottle", "gear", "mug", "lamp")
 """Generated kinds that ModelNet10 has no class for."""
@@ -61,7 +61,7 @@ def novelty(arguments, meshes, scratch):
     right = np.mean([answer.label == path.parent.name for answer, path in zip(own, paths, strict=True)])
     flagged = [np.mean([answer.unfamiliar for answer in answers]) for answers in (own, others)]
     return (
-        f"flagged {flagged[0]:.1%} of {len(own)} test shapes and {flagged[1]:.1%} of {len(others)} strangers; "
+        f"flagged {flagged[0]:.1%} of {len(own)} test shapes and {flagged[1]:.1%} of {len(others)} unknown; "
         f"mean probability {np.mean([answer.probability for answer in own]):.1%} at an accuracy of {right:.1%}"
     )
 

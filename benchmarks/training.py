@@ -25,18 +25,19 @@ import torch
 import mv3d
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import find_column
-from mv3d.datasets.folder import Folder
-from mv3d.datasets.index import index_split, read_packed
+from mv3d.datasets.entries import index_split, read_packed
 from mv3d.datasets.shards import unpack
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.pipelines.training.devices import choose_hardware
-from mv3d.pipelines.training.feeds import FeatureFeed, InputFeed
-from mv3d.pipelines.training.stages import Stage
-from mv3d.pipelines.training.trainer import Trainer
+from mv3d.inference.inputs import InputSource
 from mv3d.reports.wording import markdown
+from mv3d.runs.devices import choose_hardware
 from mv3d.settings.architecture import Architecture
+from mv3d.storage.folder import Folder
 from mv3d.stream.loader import Stream, epochs
 from mv3d.stream.transforms import model_inputs
+from mv3d.training.feature_cache import FeatureSource
+from mv3d.training.stages import Stage
+from mv3d.training.trainer import Trainer
 
 HARDWARE = choose_hardware()
 DEVICE, ON_GPU, CLASSES = HARDWARE.device, HARDWARE.device.type == "cuda", 40
@@ -160,7 +161,7 @@ def frozen_row(data, scratch):
         epoch = partial(plain_epoch, plain_step("view-gcn", tuned, frozen=True))
         speeds.append(len(files) / min(seconds(epoch) for _ in range(1 + ON_GPU)))
     trainer = mv3d_trainer("view-gcn", frozen=True)
-    feed = FeatureFeed(trainer.network, InputFeed(stream, Architecture(CLASSES, image_size=224), HARDWARE), scratch)
+    feed = FeatureSource(trainer.network, InputSource(stream, Architecture(CLASSES, image_size=224), HARDWARE), scratch)
     ours = min(seconds(lambda: [trainer.step(*batch[:2]) for batch in next(feed.epochs([(0, 0)]))]) for _ in range(2))
     return row("view-gcn epoch, frozen backbone", *speeds, len(files) / ours)
 

@@ -7,9 +7,9 @@ from runs import train
 from scenes import missing, need, write_collection
 
 import mv3d
-from mv3d.datasets.folder import Folder
 from mv3d.errors import Mv3dError
 from mv3d.render import open_renderer
+from mv3d.storage.folder import Folder
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")

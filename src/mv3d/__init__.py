@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from mv3d.errors import MeshError, Mv3dError, UsageError
 from mv3d.settings import (
+    AddColumnSettings,
     CompareSettings,
     DemoSettings,
     DoctorSettings,
+    EmbedSettings,
     EvalSettings,
     ExportSettings,
     ImportSettings,
@@ -32,34 +34,40 @@ from mv3d.settings import (
 )
 
 if TYPE_CHECKING:
-    from mv3d.models import Parts, register_encoder, register_model
+    from mv3d.inference.classifier import load
+    from mv3d.models import Parts, register_encoder, register_input, register_model
     from mv3d.models.base import Network, Output
     from mv3d.models.losses import register_loss, training_loss
+    from mv3d.pipelines.columns import add_column, import_images, render_views, sample_points
     from mv3d.pipelines.demo import demo
     from mv3d.pipelines.doctor import doctor
-    from mv3d.pipelines.experiments.robustness import robustness
-    from mv3d.pipelines.experiments.sweep import sweep
-    from mv3d.pipelines.inference.classifier import load, predict
-    from mv3d.pipelines.inference.export import export
-    from mv3d.pipelines.inference.indexing import index
-    from mv3d.pipelines.inference.searching import open_index, search
-    from mv3d.pipelines.inference.shapes import render_mesh, sample_mesh
-    from mv3d.pipelines.inspection import inspect
-    from mv3d.pipelines.merging import merge
-    from mv3d.pipelines.prepare.commands import import_images, render_views, sample_points, scan
-    from mv3d.pipelines.scoring.evaluation import compare, evaluate
-    from mv3d.pipelines.scoring.ranked_lists import score_shrec17
-    from mv3d.pipelines.training.callbacks import Callback, Step, register_callback
-    from mv3d.pipelines.training.history import EpochMetrics
-    from mv3d.pipelines.training.pieces import build_model, data_loader
-    from mv3d.pipelines.training.printing import recipe
-    from mv3d.pipelines.training.train import train
+    from mv3d.pipelines.embed import embed
+    from mv3d.pipelines.evaluate import compare, evaluate
+    from mv3d.pipelines.export import export
+    from mv3d.pipelines.index import index
+    from mv3d.pipelines.inspect import inspect
+    from mv3d.pipelines.merge import merge
+    from mv3d.pipelines.predict import predict
+    from mv3d.pipelines.recipe import recipe
+    from mv3d.pipelines.robustness import robustness
+    from mv3d.pipelines.scan import scan
+    from mv3d.pipelines.score_shrec17 import score_shrec17
+    from mv3d.pipelines.search import search
+    from mv3d.pipelines.sweep import sweep
+    from mv3d.pipelines.train import train
+    from mv3d.preprocess.shapes import render_mesh, sample_mesh
+    from mv3d.retrieval.index import open_index
+    from mv3d.training.callbacks import Callback, Step, register_callback
+    from mv3d.training.history import EpochMetrics
+    from mv3d.training.own_loop import build_model, data_loader
 
 __all__ = [
+    "AddColumnSettings",
     "Callback",
     "CompareSettings",
     "DemoSettings",
     "DoctorSettings",
+    "EmbedSettings",
     "EpochMetrics",
     "EvalSettings",
     "ExportSettings",
@@ -84,11 +92,13 @@ __all__ = [
     "SweepSettings",
     "TrainSettings",
     "UsageError",
+    "add_column",
     "build_model",
     "compare",
     "data_loader",
     "demo",
     "doctor",
+    "embed",
     "evaluate",
     "export",
     "import_images",
@@ -101,6 +111,7 @@ __all__ = [
     "recipe",
     "register_callback",
     "register_encoder",
+    "register_input",
     "register_loss",
     "register_model",
     "render_mesh",
@@ -117,28 +128,32 @@ __all__ = [
 ]
 
 _MODULES = {
-    "pipelines.prepare.commands": ("scan", "render_views", "sample_points", "import_images"),
-    "pipelines.merging": ("merge",),
-    "pipelines.inspection": ("inspect",),
-    "pipelines.doctor": ("doctor",),
-    "pipelines.demo": ("demo",),
-    "pipelines.training.train": ("train",),
-    "pipelines.training.pieces": ("build_model", "data_loader"),
-    "pipelines.scoring.evaluation": ("compare", "evaluate"),
-    "pipelines.scoring.ranked_lists": ("score_shrec17",),
-    "pipelines.experiments.sweep": ("sweep",),
-    "pipelines.experiments.robustness": ("robustness",),
-    "pipelines.inference.classifier": ("load", "predict"),
-    "pipelines.inference.indexing": ("index",),
-    "pipelines.inference.searching": ("open_index", "search"),
-    "pipelines.inference.export": ("export",),
-    "pipelines.inference.shapes": ("render_mesh", "sample_mesh"),
-    "models": ("Parts", "register_encoder", "register_model"),
-    "models.losses": ("register_loss", "training_loss"),
-    "pipelines.training.callbacks": ("Callback", "Step", "register_callback"),
-    "pipelines.training.history": ("EpochMetrics",),
-    "pipelines.training.printing": ("recipe",),
+    "inference.classifier": ("load",),
+    "models": ("Parts", "register_encoder", "register_input", "register_model"),
     "models.base": ("Network", "Output"),
+    "models.losses": ("register_loss", "training_loss"),
+    "pipelines.columns": ("add_column", "import_images", "render_views", "sample_points"),
+    "pipelines.demo": ("demo",),
+    "pipelines.doctor": ("doctor",),
+    "pipelines.embed": ("embed",),
+    "pipelines.evaluate": ("compare", "evaluate"),
+    "pipelines.export": ("export",),
+    "pipelines.index": ("index",),
+    "pipelines.inspect": ("inspect",),
+    "pipelines.merge": ("merge",),
+    "pipelines.predict": ("predict",),
+    "pipelines.recipe": ("recipe",),
+    "pipelines.robustness": ("robustness",),
+    "pipelines.scan": ("scan",),
+    "pipelines.score_shrec17": ("score_shrec17",),
+    "pipelines.search": ("search",),
+    "pipelines.sweep": ("sweep",),
+    "pipelines.train": ("train",),
+    "preprocess.shapes": ("render_mesh", "sample_mesh"),
+    "retrieval.index": ("open_index",),
+    "training.callbacks": ("Callback", "Step", "register_callback"),
+    "training.history": ("EpochMetrics",),
+    "training.own_loop": ("build_model", "data_loader"),
 }
 
 

@@ -11,8 +11,8 @@ from scenes import write_mesh
 
 import mv3d
 from mv3d.datasets.catalog import open_catalog
-from mv3d.datasets.folder import Folder
 from mv3d.datasets.splits import group_keys, hold_out
+from mv3d.storage.folder import Folder
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import mv3d
 from mv3d.datasets import layouts, tables
 from mv3d.datasets.assignment import assign
 from mv3d.datasets.collections import Collection
-from mv3d.datasets.folder import Folder, Stamp
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
 
 NUMBERED = ["1.stl", "2.stl", "3.stl"]
 

@@ -7,7 +7,8 @@ from mv3d.datasets import layouts
 from mv3d.datasets.assignment import assign
 from mv3d.datasets.catalog import Catalog, Shape, key_of, write_catalog
 from mv3d.datasets.collections import Collection
-from mv3d.datasets.folder import Folder, Stamp
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
 
 NAMEABLE = [name for name, layout in layouts.LAYOUTS.items() if not layout.pattern]
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from mv3d.datasets.collections import mesh_collection
-from mv3d.datasets.folder import Folder
+from mv3d.storage.folder import Folder
 
 
 @pytest.mark.parametrize("is_local", [True, False])

@@ -4,8 +4,8 @@ from literal import assert_same, randomised
 from torch.nn import BatchNorm1d
 
 from mv3d.models.dgcnn import PointEncoder
-from mv3d.models.neighbours import nearest_points
-from mv3d.models.point_layers import EdgeConv, PooledLayer
+from mv3d.models.ops.neighbours import nearest_points
+from mv3d.models.ops.point_layers import EdgeConv, PooledLayer
 
 
 def literal_neighbours(features, count):
@@ -63,8 +63,8 @@ def test_pooling_equals_the_one_that_keeps_every_point():
 @pytest.mark.parametrize("path", ["cpu", "gpu", "compiler"])
 def test_the_whole_encoder_equals_the_literal_one(path, monkeypatch):
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: path == "compiler")
-    monkeypatch.setattr("mv3d.models.neighbours._runs_op_by_op_on_cpu", lambda _: path == "cpu")
-    monkeypatch.setattr("mv3d.models.neighbours._POINTS_IN_CACHE", 120)  # three clouds, and then one
+    monkeypatch.setattr("mv3d.models.ops.neighbours._runs_op_by_op_on_cpu", lambda _: path == "cpu")
+    monkeypatch.setattr("mv3d.models.ops.neighbours._POINTS_IN_CACHE", 120)  # three clouds, and then one
     assert_same(randomised(PointEncoder()), PointEncoder.forward, literal_encoder, torch.randn(4, 40, 3).double())
 
 

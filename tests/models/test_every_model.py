@@ -7,8 +7,8 @@ from mv3d.errors import UsageError
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import MODELS, Parts
 from mv3d.models.backbones import Backbone
-from mv3d.models.gray_stem import GrayStem
 from mv3d.models.losses import training_loss
+from mv3d.models.ops.gray_stem import GrayStem
 from mv3d.settings.architecture import Architecture
 
 LABELS = torch.tensor([0, 1, 2, 0, 1, 2])
@@ -29,7 +29,7 @@ def test_every_parameter_gets_a_gradient(name):
             torch.nn.init.ones_(layer.weight)  # timm starts each residual branch at zero
     training_loss(model(inputs), LABELS).backward()
     assert [key for key, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
-    assert set(model.extractors) == set(MODELS[name].inputs)
+    assert set(model.encoders) == set(MODELS[name].inputs)
 
 
 @pytest.mark.parametrize("name", MODELS)

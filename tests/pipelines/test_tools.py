@@ -8,10 +8,10 @@ from scenes import HOSTILE, members, need, write_mesh
 
 import mv3d
 from mv3d.cli.main import main
+from mv3d.datasets.near_duplicates import near_pairs
 from mv3d.geometry.generated import generate, off_text
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.rigs import rig_cameras
-from mv3d.metrics.likeness import near_pairs
 
 
 @pytest.fixture

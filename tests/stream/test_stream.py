@@ -14,8 +14,8 @@ from scenes import members, write_mesh
 import mv3d
 from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import find_column
-from mv3d.datasets.folder import Folder
-from mv3d.datasets.index import index_split
+from mv3d.datasets.entries import index_split
+from mv3d.storage.folder import Folder
 from mv3d.stream.augmentation import Augmentation
 from mv3d.stream.loader import Stream, epochs
 from mv3d.stream.plan import plan_epoch
@@ -55,7 +55,7 @@ def test_an_evaluation_has_each_shape_exactly_once(shapes, batch, readers, ranks
 
 
 def test_a_class_with_shards_of_its_own_is_spread_over_all_the_readers():
-    for run in plan_epoch(3000, 20, 12, (0, 0), stretch=2):
+    for run in plan_epoch(3000, 20, 12, (0, 0), chunk=2):
         assert 0.03 < (run >= 2700).mean() < 0.2
 
 

@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING
 from mv3d.reports.wording import POSES, aligned, millimetres, percent, points
 
 if TYPE_CHECKING:
+    from mv3d.datasets.building.column import ColumnResult
+    from mv3d.evaluation.comparison import Comparison
+    from mv3d.evaluation.ranked_lists import Shrec17Scores
+    from mv3d.evaluation.scores import Scores
     from mv3d.pipelines.demo import DemoResult
     from mv3d.pipelines.doctor import DoctorResult
-    from mv3d.pipelines.experiments.robustness import RobustnessResult
-    from mv3d.pipelines.experiments.sweep import SweepResult
-    from mv3d.pipelines.inference.classifier import PredictResult
-    from mv3d.pipelines.inference.export import ExportResult
-    from mv3d.pipelines.inference.indexing import IndexResult
-    from mv3d.pipelines.inference.searching import SearchResult
-    from mv3d.pipelines.inspection import InspectResult
-    from mv3d.pipelines.merging import MergeResult
-    from mv3d.pipelines.prepare.commands import ColumnResult, ScanResult
-    from mv3d.pipelines.scoring.evaluation import Comparison
-    from mv3d.pipelines.scoring.ranked_lists import Shrec17Scores
-    from mv3d.pipelines.scoring.scores import Scores
-    from mv3d.pipelines.training.train import TrainResult
+    from mv3d.pipelines.embed import EmbedResult
+    from mv3d.pipelines.export import ExportResult
+    from mv3d.pipelines.index import IndexResult
+    from mv3d.pipelines.inspect import InspectResult
+    from mv3d.pipelines.merge import MergeResult
+    from mv3d.pipelines.predict import PredictResult
+    from mv3d.pipelines.robustness import RobustnessResult
+    from mv3d.pipelines.scan import ScanResult
+    from mv3d.pipelines.sweep import SweepResult
+    from mv3d.pipelines.train import TrainResult
+    from mv3d.retrieval.index import SearchResult
 
 
 def scan(result: "ScanResult") -> str:
@@ -41,7 +43,7 @@ def train(result: "TrainResult") -> str:
 def _headline(result: "Scores") -> str:
     low, high = result.accuracy_interval
     others = f"pvrnet {percent(result.pvrnet_map)}, shrec17 {percent(result.shrec17['micro'].map)}"
-    unseen = f"{percent(result.unseen_accuracy)}  (without the {result.seen or 0:,} seen in training, as copies or as they are)"
+    unseen = f"{percent(result.unseen_accuracy)}  (without the {result.seen or 0:,} seen in training)"
     seen = f"  unseen accuracy {unseen}\n" if result.seen else ""
     return (
         f"{result.model} on {result.split}: {result.scored:,} of {result.listed:,} shapes, {POSES[result.rotate]}\n"
@@ -110,7 +112,7 @@ def predict(result: "PredictResult") -> str:
 
 
 def predict_csv(result: "PredictResult") -> str:
-    from mv3d.datasets.catalog import csv_table
+    from mv3d.storage.records import csv_table
 
     ranks = range(2, 1 + max((len(p.top) for p in result.predictions), default=0))
     heading = [
@@ -131,6 +133,10 @@ def predict_csv(result: "PredictResult") -> str:
         for p in result.predictions
     )
     return csv_table([heading, *rows]).replace("\r\n", "\n").rstrip("\n")
+
+
+def embed(result: "EmbedResult") -> str:
+    return f"{result.file}: {result.shapes:,} embeddings of length {result.width:,}"
 
 
 def index(result: "IndexResult") -> str:

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mv3d.datasets import layouts
-from mv3d.datasets.catalog import FORMAT_VERSION, Shape, key_of, read_catalog, read_versioned
+from mv3d.datasets.catalog import Shape, key_of, read_catalog
 from mv3d.datasets.collections import Collection
 from mv3d.datasets.file_names import FileNames
-from mv3d.datasets.folder import Folder
 from mv3d.datasets.folder_roles import class_key
 from mv3d.datasets.label_files import Row, parse_labels
-from mv3d.datasets.labels import match_labels, some
+from mv3d.datasets.labels import match_labels
 from mv3d.datasets.layouts import Placement
 from mv3d.datasets.sheet_columns import Wanted
 from mv3d.datasets.split_names import HELD_OUT
 from mv3d.errors import UsageError
 from mv3d.geometry.readers import MAX_FILE_BYTES
-from mv3d.settings import CatalogSettings
+from mv3d.reports.wording import some
+from mv3d.settings import CatalogSettings, Location
+from mv3d.storage.folder import Folder
+from mv3d.storage.records import FORMAT_VERSION, read_versioned
 
 _WHOLE_CLASS = 0.9
 """A group with this share of a class holds all of it, but for slips."""
@@ -64,7 +66,9 @@ def assign(
     new_rows = None
     if has_sheet:
         names = FileNames({source: placement.id for source, placement in placements.items()})
-        new_rows = _read_sheet(names, settings) if settings.labels else None
+        if settings.labels:
+            wanted = Wanted(names, settings.file_column, settings.label_column)
+            new_rows = parse_labels(*read_sheet_file(settings.labels), wanted)
         old_rows = [Row(*row) for row in stored["rows"]] if stored else []
         rows, file = old_rows if new_rows is None else new_rows, str(settings.labels or "the dataset's labels")
         # The sheet may know a renamed file by its old name. One that was edited since speaks for itself.
@@ -97,11 +101,11 @@ def assign(
     return Assignments(layout, shapes, new_rows)
 
 
-def _read_sheet(names: FileNames, settings: CatalogSettings) -> list[Row]:
-    folder, name = Folder.holding(str(settings.labels))
+def read_sheet_file(location: Location) -> tuple[bytes, str]:
+    folder, name = Folder.holding(location)
     if (data := folder.read_if_present(name)) is None:
-        raise UsageError(f"There is no file {settings.labels}. Check --labels.")
-    return parse_labels(data, name, Wanted(names, settings.file_column, settings.label_column))
+        raise UsageError(f"There is no file {location}. Check --labels.")
+    return data, name
 
 
 def _refuse_stale_rows(listed: dict[str, Row], renamed: dict[str, Row]) -> None:

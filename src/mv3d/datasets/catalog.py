@@ -3,24 +3,23 @@
 import csv
 import hashlib
 import io
-import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mv3d.datasets.folder import Folder, Stamp
 from mv3d.errors import Mv3dError
+from mv3d.preprocess.config import normalisation_config
 from mv3d.settings import Axis, Rotation, Unit
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
+from mv3d.storage.records import FORMAT_VERSION, csv_table, dump_json, from_cell, read_versioned
 
-FORMAT_VERSION = 1
 FINGERPRINTS = "fingerprints.json"
 DATASET_FILES = ("dataset.json", "catalog.csv", "labels.json", FINGERPRINTS)
 _HEADER = ["key", "source", "label", "split", "shard", "file_size", "file_time", "group"]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 class Shape(NamedTuple):
@@ -78,8 +77,7 @@ class Catalog:
 
     @property
     def normalisation(self) -> dict[str, str]:
-        pose = {} if self.rotate == "none" else {"rotate": self.rotate}
-        return {"up": self.up or "by format", "centre": "bounding box", "scale": "unit sphere"} | pose
+        return normalisation_config(self.up, self.rotate)
 
 
 def canonical_path(source: str) -> str:
@@ -89,30 +87,6 @@ def canonical_path(source: str) -> str:
 
 def key_of(source: str) -> str:
     return hashlib.sha256(canonical_path(source).encode(errors="surrogateescape")).hexdigest()[:20]
-
-
-def dump_json(value: Any) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
-
-
-def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
-
-
-def read_versioned(folder: Folder, name: str) -> dict[str, Any] | None:
-    """A JSON file that states its format version, or None if there is no such file."""
-    data = folder.read_if_present(name)
-    if data is None:
-        return None
-    try:
-        content = json.loads(data)
-        newer = content["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise Mv3dError(f"{folder / name} is damaged, or was not written by mv3d. Restore it from a copy.") from error
-    if newer:
-        raise Mv3dError(f"{folder / name} has format version {content['format_version']}. Upgrade mv3d to open it.")
-    return content
 
 
 def read_catalog(dataset: Folder) -> Catalog | None:
@@ -130,12 +104,12 @@ def read_catalog(dataset: Folder) -> Catalog | None:
         shapes = tuple(
             Shape(
                 key,
-                _from_cell(source),
-                _from_cell(label) or None,
+                from_cell(source),
+                from_cell(label) or None,
                 split,
                 shard,
                 Stamp(int(size), int(time)),
-                _from_cell(group) or None,
+                from_cell(group) or None,
             )
             for key, source, label, split, shard, size, time, group in rows
         )
@@ -186,18 +160,3 @@ def write_catalog(dataset: Folder, catalog: Catalog, earlier_classes: tuple[str,
     dataset.write("catalog.csv", table.encode(errors="surrogateescape"))
     if classes != catalog.classes:
         dataset.write("dataset.json", dump_json(about))
-
-
-def csv_table(rows: Iterable[Iterable[Any]]) -> str:
-    table = io.StringIO()
-    csv.writer(table).writerows([_to_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return table.getvalue()
-
-
-def _to_cell(text: str) -> str:
-    """Keep a spreadsheet from running a file name as a formula."""
-    return "'" + text if text.startswith(_FORMULA_STARTS) else text
-
-
-def _from_cell(cell: str) -> str:
-    return cell.removeprefix("'")

@@ -1,12 +1,16 @@
 """The shapes that a folder holds: each a mesh file, or a set of pictures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mv3d.datasets.folder import Folder, Stamp
 from mv3d.datasets.image_names import Views, image_sets
 from mv3d.datasets.passed_over import count_passed_over
 from mv3d.errors import MeshError, UsageError
-from mv3d.geometry.readers import FORMATS, format_of
+from mv3d.geometry.readers import CLOUD_FORMATS, FORMATS, format_of
+from mv3d.preprocess.preprocessor import ShapeFile
+from mv3d.settings import Location
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
 
 _IMAGES = {"png", "jpg", "jpeg"}
 
@@ -17,17 +21,17 @@ class Collection:
     files: dict[str, Stamp]
     shapes: dict[str, Stamp]
     """By source. A set of pictures has the path that a mesh would have, without an extension."""
-    pictures: dict[str, Views] = field(default_factory=dict)
+    images: dict[str, Views] = field(default_factory=dict)
     passed_over: dict[str, int] = field(default_factory=dict)
     """How much of each kind the folder holds beside its shapes. A kind of which it holds none is absent."""
 
     @property
     def content(self) -> str:
-        return "pictures" if self.pictures else "meshes"
+        return "pictures" if self.images else "meshes"
 
     def read(self, source: str) -> bytes | None:
         """What tells this shape from its copies."""
-        name = min(self.pictures.get(source, {}).values(), default=source)
+        name = min(self.images.get(source, {}).values(), default=source)
         try:
             return self.folder.read_if_present(name) if name in self.files else None
         except (PermissionError, MeshError):  # it is refused later, with this cause
@@ -43,7 +47,7 @@ def mesh_collection(folder: Folder, other_formats: tuple[str, ...] = ()) -> Coll
     return Collection(folder, listing.files, shapes, passed_over=passed_over)
 
 
-def picture_collection(folder: Folder, views: int) -> Collection:
+def image_collection(folder: Folder, views: int) -> Collection:
     listing = folder.listing()
     files, sets = listing.files, image_sets(sorted(listing.files), views)
     passed_over = count_passed_over(listing, {name for names in sets.values() for name in names.values()}, _IMAGES)
@@ -57,3 +61,23 @@ def picture_collection(folder: Folder, views: int) -> Collection:
         s: Stamp(sum(size for size, _ in own), max((time for _, time in own), default=0)) for s, own in stamps.items()
     }
     return Collection(folder, files, shapes, sets, passed_over)
+
+
+def shape_files(collection: Collection) -> list[ShapeFile]:
+    return [ShapeFile(collection.folder, source, stamp) for source, stamp in collection.shapes.items()]
+
+
+def named_files(locations: Iterable[Location], takes_clouds: bool = False) -> dict[str, ShapeFile]:
+    """Files, and those in folders, by the names under which they are reported. One that is missing has no stamp."""
+    files = {}
+    for given in map(str, locations):
+        (parent, name), whole = Folder.holding(given), Folder.at(given)
+        if not whole.is_folder():
+            files[given] = ShapeFile(parent, name, parent.stamp(name) or Stamp(0, 0))
+            continue
+        try:
+            collection = mesh_collection(whole, CLOUD_FORMATS if takes_clouds else ())
+        except UsageError as error:
+            raise UsageError(f"{given} holds no mesh. Check its name.") from error
+        files |= {f"{given.rstrip('/')}/{file.source}": file for file in shape_files(collection)}
+    return files

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from mv3d.datasets.catalog import Catalog, Origin, Shape, canonical_path
 from mv3d.datasets.collections import Collection
-from mv3d.datasets.folder import Folder, Stamp
 from mv3d.datasets.identities import Identities
 from mv3d.errors import UsageError
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
 
 _SHAPES_TO_LOOK_FOR = 8
 

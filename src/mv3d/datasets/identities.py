@@ -1,42 +1,25 @@
-"""What a shape is, whatever its file is called: a checksum and a fingerprint.
+"""The identities of a dataset's shapes.
 
 Each sample's receipt holds them. Those that a scan needed before any sample was made are in `fingerprints.json`.
 """
 
 import json
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mv3d.datasets.catalog import FINGERPRINTS, FORMAT_VERSION, Catalog, Shape, read_versioned
-from mv3d.datasets.columns import is_imported, list_columns
-from mv3d.datasets.folder import Folder, Stamp
-from mv3d.datasets.index import Entry
+from mv3d.datasets.catalog import FINGERPRINTS, Catalog, Shape
+from mv3d.datasets.columns import list_columns
+from mv3d.datasets.entries import Entry
 from mv3d.datasets.receipts import Sample, read_receipts
-from mv3d.geometry.fingerprint import LENGTH, Fingerprint, copy_groups
-
-
-class Identity(NamedTuple):
-    sha256: str
-    fingerprint: str | None
-    """As text. Images, a file that is no sound mesh, and a sample that 0.6 made have none."""
-
+from mv3d.geometry.fingerprint import copy_groups
+from mv3d.preprocess.config import is_imported
+from mv3d.preprocess.identity import Identity, fingerprint_rows
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
+from mv3d.storage.records import FORMAT_VERSION, read_versioned
 
 Identify = Callable[[Catalog, Mapping[str, Identity | None]], dict[str, Identity]]
 """Reads files, given by source, each with the identity that it is expected to have. Unreadable ones are left out."""
-
-
-def fingerprint_text(fingerprint: Fingerprint) -> str:
-    return b64encode(fingerprint.astype("<f4").tobytes()).decode()
-
-
-def fingerprint_rows(identities: Iterable[Identity]) -> NDArray[np.float32]:
-    """Of identities that have one."""
-    return np.frombuffer(b"".join(b64decode(str(own.fingerprint)) for own in identities), "<f4").reshape(-1, LENGTH)
 
 
 def copy_ties(identities: Mapping[str, Identity]) -> dict[str, list[Hashable]]:
@@ -84,8 +67,8 @@ class Identities:
 
     @cached_property
     def _sampled(self) -> dict[tuple[str, Stamp], Identity]:
-        columns = (column for kind in ("views", "points") for column in list_columns(self._dataset, kind))
-        folders = (c.folder for c in columns if is_imported(c.recipe) == (self._catalog.content == "pictures"))
+        columns = list_columns(self._dataset)
+        folders = (c.folder for c in columns if is_imported(c.config) == (self._catalog.content == "pictures"))
         samples = (sample for folder in folders for _, receipt in read_receipts(folder) for sample in receipt.samples)
         ordered = sorted(samples, key=lambda sample: bool(sample.fingerprint))
         return {(sample.key, Stamp(sample.file_size, sample.file_time)): _identity(sample) for sample in ordered}

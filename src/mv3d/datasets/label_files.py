@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from mv3d.datasets.sheet_columns import Column, NoLabelsError, Wanted, choose_columns, heading_row, is_missing
+from mv3d.datasets.sheet_columns import NoLabelsError, SheetColumn, Wanted, choose_columns, heading_row, is_missing
 from mv3d.datasets.split_names import split_of
 from mv3d.datasets.tables import UNCALCULATED, Table, is_workbook, read_tables
 from mv3d.errors import Mv3dError, UsageError
@@ -83,7 +83,7 @@ def _rows(table: Table, file: str, wanted: Wanted, may_guess: bool) -> list[Row]
     return rows
 
 
-def _columns(table: Table, wanted: Wanted, where: str) -> tuple[list[int], list[Column]]:
+def _columns(table: Table, wanted: Wanted, where: str) -> tuple[list[int], list[SheetColumn]]:
     """The line numbers of the rows below the headings, and their cells."""
     _, position = heading_row(table, wanted)
     if position is None:
@@ -101,7 +101,7 @@ def _columns(table: Table, wanted: Wanted, where: str) -> tuple[list[int], list[
                 f"{where}, line {line}: it has more cells than there are headings. Put quotes around names."
             )
     columns = [
-        Column(heading, [cells[at] if at < len(cells) else "" for _, cells in body])
+        SheetColumn(heading, [cells[at] if at < len(cells) else "" for _, cells in body])
         for at, heading in enumerate(headings)
     ]
     return [line for line, _ in body], [column for column in columns if column.heading or column.values]

@@ -11,18 +11,13 @@ from mv3d.datasets.label_files import Row
 from mv3d.datasets.layouts import stem_of
 from mv3d.datasets.sheet_columns import is_missing
 from mv3d.errors import Mv3dError
+from mv3d.reports.wording import some
 
-_SHOWN = 20
+_MOST_CONFLICTS = 250
 
 log = logging.getLogger(__name__)
 
 Read = Callable[[str], bytes | None]
-
-
-def some(items: list[str], separator: str = ", ") -> str:
-    return separator.join(items[:_SHOWN]) + (
-        f"{separator}and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
-    )
 
 
 def match_labels(
@@ -68,7 +63,7 @@ def _claim(finds: dict[Row, Found], read: Read) -> tuple[dict[str, Row], list[st
         is_each_listed = repeats[row.name, row.label, row.split, row.group] >= len(sources)
         if not (is_each_listed or is_archive(row.name) or _are_copies(sources, read)):
             conflicts.append(f"line {row.place}: {row.name} could be {some(sorted(sources), ' or ')}. Give its path.")
-            if len(conflicts) > 50 * _SHOWN:
+            if len(conflicts) > _MOST_CONFLICTS:
                 break
             continue
         for source in sources:

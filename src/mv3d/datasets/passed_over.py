@@ -4,8 +4,8 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Container
 
-from mv3d.datasets.listing import Listing
 from mv3d.geometry.readers import CLOUD_FORMATS, format_of
+from mv3d.storage.listing import Listing
 
 _ARCHIVES = "7z rar tar tgz tbz2 txz gz bz2 xz zst lz lzma z cab zipx"
 _OTHER_3D = """

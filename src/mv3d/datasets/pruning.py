@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Collection
 from pathlib import Path
 
-from mv3d.datasets.folder import Folder
 from mv3d.errors import UsageError
+from mv3d.storage.folder import Folder
 
 _ALWAYS_SMALL, _LARGE_SHARE = 2, 1 / 3
 

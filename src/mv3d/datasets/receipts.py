@@ -6,22 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mv3d.datasets.catalog import FORMAT_VERSION, Shape, key_of
-from mv3d.datasets.folder import Folder, Stamp
-
-SideFiles = dict[str, tuple[int, int, str] | None]
-"""The other files that a sample was made from, each with its size, time and SHA-256, or None if it was missing."""
-
-
-def are_unchanged(side_files: SideFiles, files: Mapping[str, Stamp]) -> bool:
-    """Asked about one file, an object store gives its time to the second. Its listings may be finer."""
-
-    def holds(was: tuple[int, int, str] | None, now: Stamp | None) -> bool:
-        if was is None or now is None:
-            return was is now
-        return was[0] == now.size and was[1] in (now.time, now.time - now.time % 10**6)
-
-    return all(holds(was, files.get(name)) for name, was in side_files.items())
+from mv3d.datasets.catalog import Shape, key_of
+from mv3d.preprocess.sources import SideFiles
+from mv3d.storage.folder import Folder
+from mv3d.storage.records import FORMAT_VERSION
 
 
 class Sample(NamedTuple):

@@ -7,18 +7,18 @@ from dataclasses import replace
 from itertools import count
 
 from mv3d.datasets import layouts
-from mv3d.datasets.assignment import Assignments, assign
+from mv3d.datasets.assignment import Assignments, assign, read_sheet_file
 from mv3d.datasets.catalog import DATASET_FILES, Catalog, Shape, canonical_path, key_of, read_catalog, write_catalog
 from mv3d.datasets.collections import Collection
-from mv3d.datasets.folder import TEMPORARY, Folder
 from mv3d.datasets.following import check_same_collection, follow_files, origin_of
 from mv3d.datasets.identities import Identify, Identities, copy_ties
-from mv3d.datasets.labels import some
-from mv3d.datasets.ownership import DATASET, claim_folder
 from mv3d.datasets.pruning import check_pruning
 from mv3d.datasets.splits import group_keys, hold_out, name_ties
 from mv3d.errors import Mv3dError, UsageError
+from mv3d.reports.wording import some
 from mv3d.settings import CatalogSettings, flag
+from mv3d.storage.folder import TEMPORARY, Folder
+from mv3d.storage.ownership import DATASET, claim_folder
 
 TEST_SHARE = 0.2
 UNSPLIT = "all"
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSettings, identify: Identify) -> Catalog:
     """Files are read only to make a split, to recognise one that was renamed, and to fingerprint older samples."""
     claim_folder(dataset, DATASET)
+    if settings.labels:
+        read_sheet_file(settings.labels)  # before the lock makes the dataset's folder
     with dataset.lock("catalog"):
         old = read_catalog(dataset) or _new_catalog(collection, settings)
         check_dataset_settings(old, settings, dataset)

@@ -1,19 +1,16 @@
 """Writing a shard. Its bytes depend on its samples alone: no member has a time or an owner."""
 
 import hashlib
-import io
 import json
 import tarfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mv3d.datasets.catalog import Shape, canonical_path
 from mv3d.datasets.columns import Column
-from mv3d.datasets.receipts import Failure, Receipt, Sample, SideFiles, write_receipt
+from mv3d.datasets.receipts import Failure, Receipt, Sample, write_receipt
+from mv3d.preprocess.sources import SideFiles
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 _SIZE_FIELD = slice(124, 135)
@@ -57,7 +54,7 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
             if isinstance(entry, Failure):
                 failures.append(entry)
                 continue
-            shape, class_id, source_sha256, side_files, members, *more = entry
+            shape, class_id, source_sha256, side_files, members, fingerprint, warnings = entry
             samples.append(
                 Sample(
                     shape.key,
@@ -70,14 +67,15 @@ def write_shard(column: Column, shard: str, backend: str | None, entries: Iterab
                     side_files,
                     shape.source,
                     shape.label,
-                    *more,
+                    fingerprint,
+                    warnings,
                 )
             )
             tar.write(members)
             checksum.update(members)
         tar.write(TAR_END)
         checksum.update(TAR_END)
-        receipt = Receipt(column.fingerprint, backend, tar.tell(), checksum.hexdigest(), samples, failures)
+        receipt = Receipt(column.config_digest, backend, tar.tell(), checksum.hexdigest(), samples, failures)
         column.folder.remove(f"{shard}.json")
         column.folder.commit(tar, f"{shard}.tar")
     write_receipt(column.folder, shard, receipt)
@@ -97,10 +95,6 @@ def unpack(packed: bytes | memoryview) -> dict[str, bytes]:
         members[name.partition(".")[2]] = packed[start : start + size]
         start += size + -size % tarfile.BLOCKSIZE
     return members
-
-
-def load_points(member: bytes) -> NDArray[np.float32]:
-    return np.load(io.BytesIO(member), allow_pickle=False)
 
 
 def is_intact(column: Column, shard: str, receipt: Receipt) -> bool:

@@ -45,7 +45,7 @@ def _key(heading: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class SheetColumn:
     heading: str
     cells: list[str]
 
@@ -88,7 +88,7 @@ def heading_row(table: Table, wanted: Wanted) -> tuple[int, int | None]:
     return 0, first - 1 if 0 < first < len(top) and sum(map(bool, top[first - 1])) > 1 else None
 
 
-def choose_columns(columns: list[Column], wanted: Wanted, where: str) -> dict[str, Column]:
+def choose_columns(columns: list[SheetColumn], wanted: Wanted, where: str) -> dict[str, SheetColumn]:
     """By field of a row. The split's cells are as the sheet has them, unless it marks them with yes and no."""
     file = _named(columns, wanted.file_column, "--file-column", where)
     label = _named(columns, wanted.label_column, "--label-column", where)
@@ -110,11 +110,11 @@ def choose_columns(columns: list[Column], wanted: Wanted, where: str) -> dict[st
     return {field: column for field, column in chosen.items() if column}
 
 
-def _listed(columns: list[Column]) -> str:
+def _listed(columns: list[SheetColumn]) -> str:
     return ", ".join(repr(column.heading) for column in columns if column.heading)
 
 
-def _named(columns: list[Column], heading: str | None, flag: str, where: str) -> Column | None:
+def _named(columns: list[SheetColumn], heading: str | None, flag: str, where: str) -> SheetColumn | None:
     if heading is None:
         return None
     found = [c for c in columns if c.heading == heading] or [c for c in columns if c.key == _key(heading)]
@@ -125,7 +125,7 @@ def _named(columns: list[Column], heading: str | None, flag: str, where: str) ->
     return found[0]
 
 
-def _file_column(columns: list[Column], names: FileNames | None, where: str) -> Column:
+def _file_column(columns: list[SheetColumn], names: FileNames | None, where: str) -> SheetColumn:
     if names is None:
         headed = [c for field in ("file", "name") for c in columns if c.is_headed(field) and c.values]
         if not headed:
@@ -141,14 +141,14 @@ def _file_column(columns: list[Column], names: FileNames | None, where: str) -> 
     if not most:
         raise NoLabelsError(f"No row of {where} names a file such as {names.sources[0]}. Give paths or file names.")
 
-    def has_extensions(column: Column) -> bool:
+    def has_extensions(column: SheetColumn) -> bool:
         return 2 * sum(bool(EXTENSION.search(cell)) for cell in hits[column]) > len(hits[column])
 
-    def disagree(one: Column, other: Column) -> bool:
+    def disagree(one: SheetColumn, other: SheetColumn) -> bool:
         pairs = {(a, b) for a, b in zip(one.cells, other.cells, strict=True) if a in hits[one] and b in hits[other]}
         return not pairs or any(set(hits[one][a]).isdisjoint(hits[other][b]) for a, b in pairs)
 
-    def is_numbers(column: Column) -> bool:
+    def is_numbers(column: SheetColumn) -> bool:
         return all(cell.isdigit() for cell in hits[column]) and not column.is_headed("file")
 
     # Row numbers and quantities fit numbered files by chance, so they outvote no column of file names.
@@ -164,7 +164,7 @@ def _file_column(columns: list[Column], names: FileNames | None, where: str) -> 
             f"{where}: {_listed(unmatched)} names none of the files, and the numbers in {_listed(candidates)} may fit "
             "them by chance. Correct the names, or give --file-column."
         )
-    signs: list[Callable[[Column], bool]] = [
+    signs: list[Callable[[SheetColumn], bool]] = [
         lambda column: True,
         lambda column: column.is_headed("file"),
         has_extensions,
@@ -177,7 +177,7 @@ def _file_column(columns: list[Column], names: FileNames | None, where: str) -> 
     raise UsageError(f"{where}: {_listed(candidates)} name different files. Give --file-column one of them.")
 
 
-def _label_column(others: list[Column], is_pair: bool, where: str) -> Column:
+def _label_column(others: list[SheetColumn], is_pair: bool, where: str) -> SheetColumn:
     filled = [column for column in others if column.values]
     candidates = [
         column
@@ -199,7 +199,7 @@ def _label_column(others: list[Column], is_pair: bool, where: str) -> Column:
     return named[0]
 
 
-def _as_splits(column: Column) -> list[str] | None:
+def _as_splits(column: SheetColumn) -> list[str] | None:
     """The cells of a column that gives splits, under whatever heading."""
     if not column.values:
         return None
@@ -214,9 +214,9 @@ def _as_splits(column: Column) -> list[str] | None:
     return column.cells if is_mostly_splits or (all(splits) and ("test" in splits or len(set(splits)) > 1)) else None
 
 
-def _split_column(splits: dict[Column, list[str]], where: str) -> Column | None:
+def _split_column(splits: dict[SheetColumn, list[str]], where: str) -> SheetColumn | None:
     columns = [column for column in splits if column.is_headed("split", "set")] or list(splits)
     columns = [column for column in columns if column.key == "split"] or columns
     if len({tuple(map(split_of, splits[column])) for column in columns}) > 1:
         raise UsageError(f"{where}: {_listed(columns)} give different splits. Give the right one the heading `split`.")
-    return Column(columns[0].heading, splits[columns[0]]) if columns else None
+    return SheetColumn(columns[0].heading, splits[columns[0]]) if columns else None

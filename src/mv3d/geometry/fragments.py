@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel
 from mv3d.geometry.mesh import Mesh
-from mv3d.jit import kernel
 
 NEGLIGIBLE = 0.005
 """The share of the area that stray fragments may have, all together."""

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.jit import kernel, step
+from mv3d._kernels.jit import kernel, step
 
 
 @step

@@ -63,7 +63,7 @@ def match(first: Surface, second: Surface, unit_ratio: float = 1.0) -> ShapeMatc
     scale = float(np.cbrt(abs(determinant))) * unit_ratio
     kind: Kind = "copy" if abs(np.log(scale)) <= max(_SAME_SIZE, 1.5 * distance) else "rescaled"
     kind = "similar" if distance > tolerance else "mirrored" if determinant < 0 else kind
-    return ShapeMatch(kind, scale, transform, distance)
+    return ShapeMatch(kind, scale, transform.astype(np.float64), distance)
 
 
 def _from_file(surface: Surface, faces: Faces) -> NDArray[np.float64]:
@@ -162,7 +162,12 @@ def _moved(own: _Probed, fit: NDArray[np.float64], count: int | None = None) -> 
 def _hausdorff(a: _Probed, b: _Probed, fit: NDArray[np.float64]) -> float:
     there = closest_faces(b.bvh, *_moved(a, fit), _FAR, _ROUNDING / 8)[0].max()
     return float(
-        max(there, closest_faces(a.bvh, *_moved(b, np.linalg.inv(fit)), _FAR, max(there, _ROUNDING / 8))[0].max())
+        max(
+            there,
+            closest_faces(a.bvh, *_moved(b, np.linalg.inv(fit).astype(float)), _FAR, max(there, _ROUNDING / 8))[
+                0
+            ].max(),
+        )
     )
 
 

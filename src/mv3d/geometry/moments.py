@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel
 from mv3d.geometry.hashing import position_hashes
-from mv3d.jit import kernel
 
 SMOOTH_ANGLE = np.radians(32)
 """Faces that meet at less may be facets of a curve: a 12-gon can stand for a circle, and an octagon cannot."""
 _CHUNK = 1024
 _NEAR, _INNER = 0.091576213509771, 0.445948490915965
-_NODES = np.float32([np.roll([1 - 2 * share, share, share], i) for share in (_NEAR, _INNER) for i in range(3)])
-_WEIGHTS = np.float32([0.109951743655322] * 3 + [0.223381589678011] * 3)
+_NODES = np.array([np.roll([1 - 2 * x, x, x], i) for x in (_NEAR, _INNER) for i in range(3)], np.float32)
+_WEIGHTS = np.array([0.109951743655322] * 3 + [0.223381589678011] * 3, np.float32)
 """The six-point quadrature rule for triangles, which is exact up to degree four."""
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.jit import kernel, step
+from mv3d._kernels.jit import kernel, step
 
 _LEAF = 4
 _LEAST_COSINE = 0.5

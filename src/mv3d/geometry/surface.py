@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel, step
 from mv3d.errors import MeshError
 from mv3d.geometry.fragments import without_stray_fragments
 from mv3d.geometry.hashing import position_hashes
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.paint import Paint
 from mv3d.geometry.rotations import random_rotation
-from mv3d.jit import kernel, step
 from mv3d.settings import Axis, Rotation
 
 _TO_Z_UP = {

@@ -1,5 +1,6 @@
 """Networks: tensors in, tensors out, no files."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,17 +9,16 @@ from torch import nn
 
 from mv3d.errors import UsageError
 from mv3d.models.backbones import Backbone
-from mv3d.models.base import Network
+from mv3d.models.base import LinearProbe, Network
 from mv3d.models.dgcnn import DGCNN, PointEncoder
 from mv3d.models.mvcnn import MVCNN, MeanPool
 from mv3d.models.pvrnet import LateFusion, PVRNet
 from mv3d.models.seeding import seed_torch
 from mv3d.models.view_gcn import ViewGCN
 from mv3d.plugins import Registry
-from mv3d.settings import PVRNetVariant, ViewGCNVariant, flag
+from mv3d.preprocess.kinds import INPUT_KINDS, MakeArray, RegisteredKind
+from mv3d.settings import POINTS, VIEWS, PVRNetVariant, ViewGCNVariant, flag
 from mv3d.settings.architecture import Architecture
-
-BACKBONE_INPUT = "views"
 
 
 class Parts:
@@ -34,11 +34,11 @@ class Parts:
 
     @property
     def views(self) -> Backbone:
-        return self.encoder("views")
+        return self.encoder(VIEWS)
 
     @property
     def points(self) -> PointEncoder:
-        return self.encoder("points")
+        return self.encoder(POINTS)
 
     def encoder(self, kind: str) -> Any:
         if kind not in self.encoders:
@@ -48,7 +48,7 @@ class Parts:
                 if name := self._registered.pop(kind, None):
                     self.encoders[kind] = _with_width(ENCODERS.find(name).build(self), name)
                 else:
-                    self.encoders[kind] = _BUILT_IN_ENCODERS[kind](self)
+                    self.encoders[kind] = _USUAL_ENCODERS[kind](self)
         return self.encoders[kind]
 
     def has(self, encoder: nn.Module) -> bool:
@@ -77,7 +77,7 @@ def _named(encoder: nn.Module, name: str) -> nn.Module:
     return encoder
 
 
-_BUILT_IN_ENCODERS: dict[str, Callable[[Parts], nn.Module]] = {"views": _backbone, "points": lambda _: PointEncoder()}
+_USUAL_ENCODERS: dict[str, Callable[[Parts], nn.Module]] = {VIEWS: _backbone, POINTS: lambda _: PointEncoder()}
 
 
 class Encoder(NamedTuple):
@@ -109,11 +109,11 @@ def _pvrnet(parts: Parts) -> Network:
 
 
 MODELS = Registry[Model]("model", {
-    "view-gcn": Model(("views",), _view_gcn, tuple(vars(ViewGCNVariant())), has_fixed_cameras=True),
-    "pvrnet": Model(("views", "points"), _pvrnet, tuple(vars(PVRNetVariant()))),
-    "mvcnn": Model(("views",), lambda parts: MVCNN(parts.views, parts.classes)),
-    "mean-pool": Model(("views",), lambda parts: MeanPool(parts.views, parts.classes)),
-    "dgcnn": Model(("points",), lambda parts: DGCNN(parts.points, parts.classes)),
+    "view-gcn": Model((VIEWS,), _view_gcn, tuple(vars(ViewGCNVariant())), has_fixed_cameras=True),
+    "pvrnet": Model((VIEWS, POINTS), _pvrnet, tuple(vars(PVRNetVariant()))),
+    "mvcnn": Model((VIEWS,), lambda parts: MVCNN(parts.views, parts.classes)),
+    "mean-pool": Model((VIEWS,), lambda parts: MeanPool(parts.views, parts.classes)),
+    "dgcnn": Model((POINTS,), lambda parts: DGCNN(parts.points, parts.classes)),
 })  # fmt: skip
 
 
@@ -128,12 +128,12 @@ def build_network(name: str, parts: Parts) -> Network:
     model = find_model(name)
     parts.reseed(name)
     network = model.build(parts)
-    if set(network.extractors) != set(model.inputs):
+    if set(network.encoders) != set(model.inputs):
         raise UsageError(
             f"{name} is registered to read {' and '.join(model.inputs)}, but has encoders of "
-            f"{' and '.join(network.extractors) or 'nothing'}. Give Network.__init__ one for each input, by its name."
+            f"{' and '.join(network.encoders) or 'nothing'}. Give Network.__init__ one for each input, by its name."
         )
-    for encoder in network.extractors.values():
+    for encoder in network.encoders.values():
         if not parts.has(encoder):
             _named(encoder, name)
     network.unit_embedding = parts.architecture.unit_embedding
@@ -141,21 +141,35 @@ def build_network(name: str, parts: Parts) -> Network:
 
 
 def register_model(
-    name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = ("views",), has_fixed_cameras: bool = False
+    name: str, build: Callable[[Parts], Network], inputs: Sequence[str] = (VIEWS,), has_fixed_cameras: bool = False
 ) -> None:
-    """Let every command use a model of your own, which reads views, points or both.
+    """Let every command use a model of your own, which reads views, points, registered inputs, or several of them.
 
     One that `has_fixed_cameras` is never scored on another rig.
     """
     MODELS.add(name, Model(_known_inputs(inputs, name), build, (), has_fixed_cameras))
 
 
-def register_encoder(name: str, build: Callable[[Parts], nn.Module], input: str = "views") -> None:
+def register_encoder(name: str, build: Callable[[Parts], nn.Module], input: str = VIEWS) -> None:
     """Let `--encoder NAME` replace any model's encoder of this input. It needs a `width`: its features' length."""
     ENCODERS.add(name, Encoder(_known_inputs([input], name)[0], build))
 
 
+def register_input(name: str, make: MakeArray, encoder: Callable[[Parts], nn.Module]) -> None:
+    """Add a kind of input, such as voxels, which `mv3d add-column NAME` makes and any model of your own may read.
+
+    `make` takes a shape's (F, 3, 3) triangles, z-up in the unit sphere, and returns an array of a fixed shape, the same
+    every time. `encoder` builds a module that takes a batch of those to (B, width). `--model NAME` is that encoder with
+    a linear classifier.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or hasattr(nn.ModuleDict(), name):
+        raise UsageError(f"{name!r} cannot name an input. Choose another word, in lower case.")
+    INPUT_KINDS.add(name, RegisteredKind(name, make))
+    MODELS.add(name, Model((name,), lambda parts: LinearProbe(name, parts.encoder(name), parts.classes)))
+    _USUAL_ENCODERS[name] = lambda parts: _with_width(encoder(parts), name)
+
+
 def _known_inputs(inputs: Sequence[str], name: str) -> tuple[str, ...]:
-    if not inputs or not set(inputs) <= set(_BUILT_IN_ENCODERS):
-        raise UsageError(f"{name} cannot read {inputs!r}. Give a list of any of: {', '.join(_BUILT_IN_ENCODERS)}.")
-    return tuple(kind for kind in _BUILT_IN_ENCODERS if kind in inputs)
+    if not inputs or not set(inputs) <= set(_USUAL_ENCODERS):
+        raise UsageError(f"{name} cannot read {inputs!r}. Give a list of any of: {', '.join(_USUAL_ENCODERS)}.")
+    return tuple(kind for kind in _USUAL_ENCODERS if kind in inputs)

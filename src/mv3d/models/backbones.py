@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from mv3d.errors import Mv3dError, UsageError
-from mv3d.models.gray_stem import GrayStem, suits_gray_stem
+from mv3d.models.ops.gray_stem import GrayStem, suits_gray_stem
 from mv3d.models.transformers import AttentionCounter, is_transformer
 
 _ALEXNET_MIN_SIZE = 63

@@ -1,7 +1,7 @@
 """What every model takes, returns and is made of."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,28 +18,33 @@ class Output:
     """(B, E), for retrieval."""
     explanation: dict[str, Tensor] = field(default_factory=dict)
     side_logits: Tensor | None = None
-    """(B, M, C): further guesses at the class, whose mean loss is added in training."""
+    """(B, M, C): further predictions of the class, whose mean loss is added in training."""
 
 
 class Network(nn.Module):
-    """An extractor for each kind of input, and a head on their features. The stages of a run share extractors."""
+    """An encoder for each kind of input, and a head on their features. The stages of a run share encoders."""
 
-    ADAMW_RATES: ClassVar[dict[str, float]] = {}
-    """Layers that learn at only a share of the rate, by name."""
+    ADAMW_LR_SCALES: ClassVar[dict[str, float]] = {}
+    """Layers that learn at only a share of the learning rate, by name."""
     unit_embedding = False
 
-    def __init__(self, **extractors: nn.Module) -> None:
+    def __init__(self, **encoders: nn.Module) -> None:
         super().__init__()
-        self.extractors = nn.ModuleDict(extractors)
+        self.extractors = nn.ModuleDict(encoders)  # their name in the files of weights
 
-    def extract(self, inputs: Tensors) -> Tensors:
-        return {kind: extractor(inputs[kind]) for kind, extractor in self.extractors.items()}
+    @property
+    def encoders(self) -> nn.ModuleDict:
+        """By kind of input."""
+        return self.extractors
+
+    def forward_features(self, inputs: Tensors) -> Tensors:
+        return {kind: encoder(inputs[kind]) for kind, encoder in self.encoders.items()}
 
     def head(self, features: Tensors) -> Output:
-        """From each extractor's features: (B, V, D) for views and (B, D) for points."""
+        """From each encoder's features: (B, V, D) for views and (B, D) for points."""
         raise NotImplementedError
 
-    def answer(self, features: Tensors) -> Output:
+    def forward_head(self, features: Tensors) -> Output:
         """The head's output as callers get it. The classifier has read the embedding before it is scaled."""
         output = self.head(features)
         if not self.unit_embedding:
@@ -47,7 +52,19 @@ class Network(nn.Module):
         return replace(output, embedding=functional.normalize(output.embedding.float()))
 
     def forward(self, inputs: Tensors) -> Output:
-        return self.answer(self.extract(inputs))
+        return self.forward_head(self.forward_features(inputs))
+
+
+class LinearProbe(Network):
+    """The plainest model of a registered kind of input."""
+
+    def __init__(self, kind: str, encoder: Any, classes: int) -> None:
+        super().__init__(**{kind: encoder})
+        self.classify = nn.Linear(encoder.width, classes)
+
+    def head(self, features: Tensors) -> Output:
+        (embedding,) = features.values()
+        return Output(self.classify(embedding), embedding)
 
 
 class RowNorm(nn.BatchNorm1d):

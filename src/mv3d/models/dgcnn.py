@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from mv3d.models.base import Network, Output, RowNorm, Tensors, dense
-from mv3d.models.neighbours import nearest_points
-from mv3d.models.point_layers import EdgeConv, PooledLayer, two_layer_edge_conv
+from mv3d.models.ops.neighbours import nearest_points
+from mv3d.models.ops.point_layers import EdgeConv, PooledLayer, two_layer_edge_conv
 
 NEIGHBOURS = 20
 

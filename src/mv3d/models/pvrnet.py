@@ -29,7 +29,7 @@ class PairMLP(nn.Module):
 
 class PVRNet(Network):
     # At the full rate, AdamW drives every score to 1, where the sigmoid passes no gradient.
-    ADAMW_RATES: ClassVar = {"relate": 0.02}
+    ADAMW_LR_SCALES: ClassVar = {"relate": 0.02}
 
     def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int, largest_set: int = 4) -> None:
         super().__init__(views=backbone, points=encoder)

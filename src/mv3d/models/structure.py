@@ -1,10 +1,13 @@
 """What decides a module's output, besides its weights."""
 
+import hashlib
 import inspect
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
+
+from mv3d.storage.records import digest
 
 _LIBRARIES = ("torch", "torchvision", "timm", "mv3d")
 _SWITCHES = ("training", "fused_attn")
@@ -13,7 +16,7 @@ _SWITCHES = ("training", "fused_attn")
 
 def structure(module: nn.Module) -> list[Any]:
     """Each layer's name, class and plain attributes, as JSON."""
-    return [[name, _class_text(type(layer)), _attributes(layer)] for name, layer in module.named_modules()]
+    return [[name, _class_text(cast(Any, type(layer))), _attributes(layer)] for name, layer in module.named_modules()]
 
 
 @cache
@@ -34,3 +37,16 @@ def _attributes(layer: nn.Module) -> dict[str, Any]:
 
 def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, tuple | list) else isinstance(value, int | float | str)
+
+
+def weights_digest(module: nn.Module) -> str:
+    checksum = hashlib.sha256()
+    for value in module.state_dict().values():
+        checksum.update(value.cpu().contiguous().numpy().data)
+    return checksum.hexdigest()[:20]
+
+
+def module_digest(module: nn.Module) -> str:
+    """Of all that decides its output."""
+    builders = [vars(layer).get("_built_by") for layer in module.modules()]
+    return digest([weights_digest(module), structure(module), builders])

@@ -1,1 +1,1 @@
-"""One function for each command: the only place where the parts meet."""
+"""One module for each command, which reads as that command's outline."""

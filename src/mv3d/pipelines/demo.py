@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mv3d.datasets.folder import Folder
-from mv3d.datasets.ownership import FolderKind, claim_folder
+from mv3d.evaluation.scores import Scores
 from mv3d.geometry.generated import KINDS, generate, off_text
-from mv3d.pipelines.prepare.commands import render_views, sample_points
-from mv3d.pipelines.scoring.evaluation import evaluate
-from mv3d.pipelines.scoring.scores import Scores
-from mv3d.pipelines.training.runs import is_finished
-from mv3d.pipelines.training.train import train
+from mv3d.pipelines.columns import render_views, sample_points
+from mv3d.pipelines.evaluate import evaluate
+from mv3d.pipelines.train import train
+from mv3d.runs.record import is_finished
 from mv3d.settings import DemoSettings, EvalSettings, RenderSettings, SampleSettings, TrainSettings
+from mv3d.settings.keywords import with_keywords
+from mv3d.storage.folder import Folder
+from mv3d.storage.ownership import FolderKind, claim_folder
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ def _holds_generated_meshes(folder: Folder, name: str) -> bool:
 _DEMO = FolderKind({"meshes": _holds_generated_meshes}, vouched="dataset|view-gcn|pvrnet", may_share=True)
 
 
+@with_keywords(DemoSettings)
 def demo(settings: DemoSettings) -> DemoResult:
     """Generate shapes, make a dataset of them, train view-GCN and PVRNet, and score both. Finished steps are kept."""
     out = Path(settings.out).expanduser().resolve()

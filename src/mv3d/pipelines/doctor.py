@@ -13,11 +13,12 @@ import loky
 import numpy as np
 from PIL import Image
 
-from mv3d.datasets.folder import Folder
-from mv3d.datasets.ownership import claim_file, png_of, signed_png, starts_with
 from mv3d.errors import Mv3dError
-from mv3d.pipelines.cores import allowed_cores
+from mv3d.preprocess.cores import allowed_cores
 from mv3d.settings import DoctorSettings
+from mv3d.settings.keywords import with_keywords
+from mv3d.storage.folder import Folder
+from mv3d.storage.ownership import claim_file, png_of, signed_png, starts_with
 
 _EXTRAS = {
     "dae": "pycollada",
@@ -31,7 +32,7 @@ _EXTRAS = {
     "onnx": "onnxscript",
 }
 _SECONDS_FOR_A_CHECK = 180
-_UNSIGNED_PICTURE = rb"\x89PNG.{8}IHDR\0\0\x02\x80\0\0(\0\xa0|\x01\x40|\x01\xe0)\x08\0{4}.{8}IDAT\x78\x01"
+_UNSIGNED_IMAGE = rb"\x89PNG.{8}IHDR\0\0\x02\x80\0\0(\0\xa0|\x01\x40|\x01\xe0)\x08\0{4}.{8}IDAT\x78\x01"
 """As format 1 wrote it: one to three rows of four gray views of 160 pixels, with no other chunk, at zlib's level 1."""
 
 
@@ -49,9 +50,10 @@ class DoctorResult:
     picture: str
 
 
+@with_keywords(DoctorSettings)
 def doctor(settings: DoctorSettings) -> DoctorResult:
     """Each driver is tried in a process of its own, so that one that crashes is a finding too."""
-    folder, file = claim_file(settings.out, _is_our_picture)
+    folder, file = claim_file(settings.out, _is_our_image)
     system = (
         f"mv3d {version('mv3d')}, Python {platform.python_version()}, {platform.platform()}, {allowed_cores()} cores"
     )
@@ -85,8 +87,8 @@ def doctor(settings: DoctorSettings) -> DoctorResult:
     return DoctorResult([*findings, *map(_extra, _EXTRAS)], str(folder / file))
 
 
-def _is_our_picture(folder: Folder, name: str) -> bool:
-    return png_of("doctor")(folder, name) or starts_with(_UNSIGNED_PICTURE)(folder, name)
+def _is_our_image(folder: Folder, name: str) -> bool:
+    return png_of("doctor")(folder, name) or starts_with(_UNSIGNED_IMAGE)(folder, name)
 
 
 def _egl_devices() -> tuple[str, None]:
@@ -130,7 +132,7 @@ def _auto() -> tuple[str, None]:
 def _cuda() -> tuple[str, None]:
     import torch
 
-    from mv3d.pipelines.training.devices import choose_hardware
+    from mv3d.runs.devices import choose_hardware
 
     driver = ""
     if tool := shutil.which("nvidia-smi"):

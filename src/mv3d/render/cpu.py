@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel, step
+from mv3d._kernels.simd import LANES, add_ints, ceil, lane_numbers, load, maximum, minimum, store, to_ints, where
 from mv3d.geometry.cameras import Cameras
 from mv3d.geometry.paint import Paint
-from mv3d.jit import kernel, step
-from mv3d.lanes import LANES, add_ints, ceil, lane_numbers, load, maximum, minimum, store, to_ints, where
-from mv3d.render.look import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
+from mv3d.render.lighting import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
 from mv3d.settings.base import MAX_SIZE
 
 f32 = np.float32

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from OpenGL import GL
 from OpenGL.GL.shaders import compileProgram, compileShader
 
+from mv3d._kernels.jit import kernel, step
 from mv3d.errors import Mv3dError
 from mv3d.geometry.cameras import Cameras
 from mv3d.geometry.paint import Paint
-from mv3d.jit import kernel, step
 from mv3d.render.egl_devices import Context
-from mv3d.render.look import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
+from mv3d.render.lighting import AMBIENT, SUPERSAMPLING, depth_range, lights_in_world
 
 _MAX_ATLAS = 8192
 """Samples along a side. Views too large to share such an atlas take several."""

@@ -6,7 +6,7 @@ from OpenGL import GL
 
 from mv3d.geometry.paint import Paint
 from mv3d.render.egl import EglRenderer, corners_with_normals
-from mv3d.render.look import AMBIENT, straight_alpha
+from mv3d.render.lighting import AMBIENT, straight_alpha
 
 
 class EglColourRenderer(EglRenderer):

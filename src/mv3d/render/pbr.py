@@ -11,7 +11,7 @@ from mv3d.geometry.cameras import Cameras, look_at_origin
 from mv3d.geometry.paint import Paint, top_left_uv
 from mv3d.render.egl_colour import painted_corners
 from mv3d.render.egl_devices import Context
-from mv3d.render.look import LIGHT_IN_CAMERA, depth_range, straight_alpha
+from mv3d.render.lighting import LIGHT_IN_CAMERA, depth_range, straight_alpha
 
 INSTALL = "pip install --no-deps pyrender && pip install freetype-py imageio networkx pyglet six trimesh"
 _LIGHTS = ((LIGHT_IN_CAMERA, 3.2), ((0.8, 0.2, -0.5), 0.2))

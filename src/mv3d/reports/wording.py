@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+_SHOWN = 20
 POSES = {
     "none": "posed as in their files",
     "upright": "turned at random about the up axis",
@@ -37,3 +38,9 @@ def size_text(extents: Sequence[float]) -> str:
 
 def millimetres(sides: Sequence[float] | None) -> str:
     return "size unknown" if sides is None else f"{size_text(sides)} mm"
+
+
+def some(items: list[str], separator: str = ", ") -> str:
+    return separator.join(items[:_SHOWN]) + (
+        f"{separator}and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
+    )

@@ -7,8 +7,8 @@ nearer to it than their farthest point is to the earlier ones, and after a few s
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.jit import kernel, step
-from mv3d.lanes import LANES, lane_numbers, load, maximum, minimum, store
+from mv3d._kernels.jit import kernel, step
+from mv3d._kernels.simd import LANES, lane_numbers, load, maximum, minimum, store
 
 _BLOCK = 64
 _X, _Y, _Z, _GAP, _BLOCK_END = (_BLOCK * row for row in range(5))

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.jit import kernel, step
+from mv3d._kernels.jit import kernel, step
 from mv3d.sample.farthest import farthest_order
 from mv3d.sample.poisson import poisson_points
 

@@ -1,8 +1,9 @@
 """One frozen dataclass for each command: the only source of its flags, their help, and what is saved with a result."""
 
-from mv3d.settings.base import MILLIMETRES, Axis, LayoutName, Location, Rotation, Settings, Unit, flag
-from mv3d.settings.inference import ExportSettings, IndexSettings, PredictSettings, SearchSettings
+from mv3d.settings.base import MILLIMETRES, POINTS, VIEWS, Axis, LayoutName, Location, Rotation, Settings, Unit, flag
+from mv3d.settings.inference import EmbedSettings, ExportSettings, IndexSettings, PredictSettings, SearchSettings
 from mv3d.settings.offline import (
+    AddColumnSettings,
     CatalogSettings,
     ColumnSettings,
     DoctorSettings,
@@ -32,12 +33,16 @@ from mv3d.settings.training import (
 
 __all__ = [
     "MILLIMETRES",
+    "POINTS",
+    "VIEWS",
+    "AddColumnSettings",
     "Axis",
     "CatalogSettings",
     "ColumnSettings",
     "CompareSettings",
     "DemoSettings",
     "DoctorSettings",
+    "EmbedSettings",
     "EvalSettings",
     "ExportSettings",
     "ImportSettings",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from mv3d.settings.base import POINTS, VIEWS
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -22,4 +24,4 @@ class Architecture:
     """By kind of input, the registered encoders that replace the built-in ones."""
 
     def input_size(self, kind: str) -> int | None:
-        return {"views": self.image_size, "points": self.point_count}[kind]
+        return {VIEWS: self.image_size, POINTS: self.point_count}.get(kind)

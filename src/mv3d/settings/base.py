@@ -25,6 +25,8 @@ LayoutName = Literal[
     "objaverse",
 ]
 Location = str | Path
+VIEWS, POINTS = "views", "points"
+"""The built-in kinds of input. Columns, arrays, encoders and features are all keyed by kind."""
 MAX_SIZE = 4096
 MAX_POINTS = 65_536
 

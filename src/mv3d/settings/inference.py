@@ -25,6 +25,21 @@ class PredictSettings(WorkerSettings, DeviceSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EmbedSettings(WorkerSettings, DeviceSettings):
+    """Write the embeddings of a dataset, a folder of meshes or an index into a NumPy file."""
+
+    model: Location
+    """The folder or URL of a run, or of an index."""
+    out: Location
+    """The .npz file."""
+    data: Location | None = None
+    """A dataset, of which every split is embedded. With neither this nor --mesh-dir: the run's dataset, or the shapes
+    that the index holds."""
+    mesh_dir: Location | None = None
+    """A folder or URL of meshes."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class IndexSettings(WorkerSettings, DeviceSettings):
     """Embed a folder of meshes for search. The same command resumes, and takes in new and changed files."""
 

@@ -110,6 +110,14 @@ class SampleSettings(ColumnSettings, ScanSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AddColumnSettings(ColumnSettings, ScanSettings):
+    """Make a registered kind of input of every mesh, into a column of a dataset."""
+
+    kind: str
+    """The name that a plug-in gave to mv3d.register_input."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImportSettings(ViewSettings):
     """Make a column of views from renderings or turntable photos."""
 

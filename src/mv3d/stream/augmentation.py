@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mv3d.settings import Rotation
+from mv3d.settings import POINTS, VIEWS, Rotation
 
 ZOOM = (0.85, 1.2)
 SHIFT = 0.06
@@ -27,8 +27,8 @@ class Augmentation:
     """Gives each view its own framing and exposure, and each shape its own white balance, as a camera would."""
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        changes = {"views": self._photos if self.photos else self._views, "points": self._points}
-        return {kind: changes[kind](tensor) for kind, tensor in inputs.items()}
+        changes = {VIEWS: self._photos if self.photos else self._views, POINTS: self._points}
+        return {kind: changes[kind](tensor) if kind in changes else tensor for kind, tensor in inputs.items()}
 
     def _views(self, views: Tensor) -> Tensor:
         """One zoom and shift for all the views of a shape."""

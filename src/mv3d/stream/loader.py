@@ -1,5 +1,6 @@
 """Batches of uint8 views and float32 points, epoch after epoch."""
 
+import math
 import shutil
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,17 +13,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from mv3d.datasets.columns import Column, view_count
-from mv3d.datasets.index import Entry, read_packed
-from mv3d.datasets.shards import unpack
+from mv3d.datasets.columns import Column
+from mv3d.datasets.entries import Entry, read_encoded
+from mv3d.datasets.members import Encoded, decode
 from mv3d.errors import Mv3dError
-from mv3d.stream.decoding import Encoded, decode
+from mv3d.preprocess.config import array_shape, view_count
+from mv3d.settings import VIEWS
 from mv3d.stream.plan import Seed, plan_epoch, rank_share, step_count
+from mv3d.stream.transforms import stored_tensor
 from mv3d.stream.workers import worker_context
 
 _BUFFER_SHAPES, _BUFFER_BYTES = 256, 2**27
 """What each reader holds to shuffle: whichever is less."""
-_LONGEST_STRETCH = 16
+_LONGEST_CHUNK = 16
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -74,7 +77,7 @@ class Stream(IterableDataset[Batch | Exception]):
             yield error  # raised here, it would reach the user wrapped in the worker's traceback
 
     def _epoch(self, seed: Seed, reader: int, readers: int) -> Iterator[Batch]:
-        run = plan_epoch(len(self.entries), self.batch_size, readers, seed, self.rank, self.ranks, self._stretch)[
+        run = plan_epoch(len(self.entries), self.batch_size, readers, seed, self.rank, self.ranks, self._chunk_length)[
             reader
         ]
         random = Random(str((seed, self.rank, reader)))
@@ -85,37 +88,38 @@ class Stream(IterableDataset[Batch | Exception]):
             rows = _shuffled(rows, max(1, min(_BUFFER_SHAPES, held)) * rows_a_shape, random)
         while batch := list(islice(rows, self.batch_size * rows_a_shape)):
             numbers, shapes = zip(*batch, strict=True)
-            yield Batch(decode(shapes), torch.tensor([self.entries[i].label for i in numbers]), torch.tensor(numbers))
+            stored = {
+                kind: stored_tensor(kind, decode(kind, [shape[kind] for shape in shapes])) for kind in self.columns
+            }
+            yield Batch(stored, torch.tensor([self.entries[i].label for i in numbers]), torch.tensor(numbers))
 
     @property
-    def _stretch(self) -> int:
+    def _chunk_length(self) -> int:
         """Neighbours to read at once. Only a large or remote dataset needs to save requests."""
         is_local = all(column.folder.is_local for column in self.columns.values())
-        return min(_LONGEST_STRETCH, 1 + len(self.entries) // (self.ranks * (2048 if is_local else 128)))
+        return min(_LONGEST_CHUNK, 1 + len(self.entries) // (self.ranks * (2048 if is_local else 128)))
 
     @property
     def _view_count(self) -> int:
-        total = view_count(self.columns["views"].recipe) if "views" in self.columns else 0
+        total = view_count(self.columns[VIEWS].config) if VIEWS in self.columns else 0
         return min(total, self.views_per_shape or total)
 
     def _rows(self, run: list[int], random: Random | None) -> Iterator[_Row]:
         entries, count = [self.entries[number] for number in run], self._view_count
-        for number, *samples in zip(run, *(read_packed(c, entries) for c in self.columns.values()), strict=True):
-            views, points = Encoded.of(unpack(b"".join(samples)))
-            chosen = (
-                random.sample(range(len(views)), count) if random else (i * len(views) // count for i in range(count))
-            )
+        for number, *samples in zip(run, *(read_encoded(c, entries) for c in self.columns.values()), strict=True):
+            encoded = dict(zip(self.columns, samples, strict=True))
+            total = len(views := encoded.get(VIEWS, []))
+            chosen = random.sample(range(total), count) if random else (i * total // count for i in range(count))
             views = [views[view] for view in sorted(chosen)]
             for group in ([view] for view in views) if self.single_views else [views]:
-                yield number, Encoded(group, points)
+                yield number, encoded | {VIEWS: group}
 
     def affordable_workers(self, wanted: int) -> int:
         """No more than have work to do, and than shared memory has room for: a container's is often 64 MB."""
         wanted = min(wanted, self.steps(self.seeds[0]) // 2)
-        if not wanted or "views" not in self.columns or not _SHARED_MEMORY.is_dir():
+        if not wanted or VIEWS not in self.columns or not _SHARED_MEMORY.is_dir():
             return wanted
-        recipe = self.columns["views"].recipe
-        batch = self.batch_size * self._view_count * recipe["size"] ** 2 * (1 if recipe["shading"] == "gray" else 4)
+        batch = self.batch_size * self._view_count * math.prod(array_shape(self.columns[VIEWS].config)[1:])
         # Two batches ahead for each worker, as much again for validation, and a share for each rank on the node.
         return min(wanted, shutil.disk_usage(_SHARED_MEMORY).total // (5 * batch * min(self.ranks, 8)))
 

@@ -17,18 +17,18 @@ def rank_share(shapes: int, rank: int, ranks: int) -> range:
 
 
 def plan_epoch(
-    shapes: int, batch_size: int, readers: int, seed: Seed, rank: int = 0, ranks: int = 1, stretch: int = 1
+    shapes: int, batch_size: int, readers: int, seed: Seed, rank: int = 0, ranks: int = 1, chunk: int = 1
 ) -> list[NDArray[np.int64]]:
     """A run of whole batches for each of the rank's readers; the first readers have the longer runs.
 
-    With a seed, stretches of neighbours are shuffled, and as few shapes as make the last step whole are left out, at
+    With a seed, chunks of neighbours are shuffled, and as few shapes as make the last step whole are left out, at
     random. Shuffling whole shards would not do: a class that is added later has shards to itself.
     """
     order = np.arange(shapes)
     if seed is not None:
         random = np.random.default_rng(seed)
         order = np.delete(order, random.choice(shapes, shapes % (batch_size * ranks), replace=False))
-        places = random.permutation(shapes // stretch + 2)[(order + random.integers(stretch)) // stretch]
+        places = random.permutation(shapes // chunk + 2)[(order + random.integers(chunk)) // chunk]
         order = order[np.argsort(places, kind="stable")]
     share = rank_share(len(order), rank, ranks)
     batches = -(-len(share) // batch_size)

@@ -4,7 +4,7 @@ from multiprocessing.context import SpawnContext
 
 from loky.backend.process import LokyProcess
 
-from mv3d.datasets.folder import Folder
+from mv3d.storage.folder import Folder
 
 
 class _FreshInterpreters(SpawnContext):

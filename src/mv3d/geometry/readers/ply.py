@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel
 from mv3d.errors import MeshError
 from mv3d.geometry.mesh import Mesh, check_face_count, check_geometry, cut_short
 from mv3d.geometry.paint import PLAIN, Material, Paint, paint_of, top_left_uv, unit_colours
 from mv3d.geometry.polygons import polygon_mesh
 from mv3d.geometry.readers.reading import Reading
 from mv3d.geometry.readers.text import COMMA_REMEDY, read_numbers, terminated
-from mv3d.jit import kernel
 
 _ORDERS: dict[str, Literal["=", "<", ">"]] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _OLD_TYPE_NAMES = {

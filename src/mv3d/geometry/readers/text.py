@@ -9,9 +9,9 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from mv3d._kernels.jit import kernel, step
 from mv3d.errors import MeshError
 from mv3d.geometry.readers.commas import with_decimal_points
-from mv3d.jit import kernel, step
 
 COMMA_REMEDY = "Export it with decimal points, and only spaces between numbers."
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(309)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import numpy as np
@@ -67,7 +67,7 @@ def _resolved(node: Any) -> tuple[str, Any]:
     from vrml.protofunctions import getExternalURL, protoName
 
     while isinstance(node, PrototypedNode):
-        if urls := getExternalURL(type(node)):
+        if urls := getExternalURL(cast(Any, type(node))):
             raise MeshError(f"it refers to {urls[0]} for its {protoName(node)}. Export it as one file.")
         node = next(iter(node.renderedChildren()), None)
     return (protoName(node), node) if node is not None else ("NULL", None)

@@ -1,0 +1,1 @@
+"""Filling a column's shards, on this machine or on Ray."""

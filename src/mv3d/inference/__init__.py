@@ -1,0 +1,1 @@
+"""A loaded network, and shapes or batches, to outputs."""

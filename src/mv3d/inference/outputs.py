@@ -1,0 +1,41 @@
+"""A network's outputs for every shape of a data source, each exactly once."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from mv3d.models.base import Network, Tensors
+from mv3d.runs.devices import Hardware
+from mv3d.stream.loader import Batch
+
+Outputs = dict[str, NDArray]
+"""logits, embeddings, descriptors, and the model's explanation, with a row for each shape."""
+
+
+def outputs_of(network: Network, features: Tensors) -> Outputs:
+    """The descriptor is the encoders' own view of a shape, of length 1. No head has pulled it towards a class."""
+    output = network.forward_head(features)
+    pooled = (values.float().reshape(len(values), -1, values.shape[-1]).mean(dim=1) for values in features.values())
+    descriptors = functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
+    tensors = {"logits": output.logits, "embeddings": output.embedding, "descriptors": descriptors} | output.explanation
+    return {name: (x.float() if x.is_floating_point() else x.int()).cpu().numpy() for name, x in tensors.items()}
+
+
+def joined(parts: list[Outputs]) -> Outputs:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def run_over(network: Network, batches: Iterable[Batch], has_features: bool, hardware: Hardware) -> Outputs:
+    """In the order of the stream's entries, from all the ranks."""
+    network.eval()
+    parts = []
+    for inputs, labels, rows in batches:
+        with hardware.inference():
+            outputs = outputs_of(network, inputs if has_features else network.forward_features(inputs))
+        parts.append(outputs | {"labels": labels.cpu().numpy(), "rows": rows.numpy()})
+    outputs = joined([part for own in hardware.distributed.gather(parts) for part in own])
+    order = outputs.pop("rows").argsort()
+    return {name: values[order] for name, values in outputs.items()}

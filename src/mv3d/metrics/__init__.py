@@ -1,1 +1,0 @@
-"""Classification and retrieval scores: arrays in, numbers out."""

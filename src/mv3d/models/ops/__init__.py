@@ -1,0 +1,1 @@
+"""Fast forms of layers. Each has a literal twin in the tests."""

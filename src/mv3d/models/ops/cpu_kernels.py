@@ -1,0 +1,52 @@
+"""Reductions over neighbours for the CPU, where torch's own are not vectorised."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mv3d._kernels.jit import kernel
+
+
+@kernel
+def winning_rows(values: NDArray, edges: NDArray) -> NDArray:
+    """values: (M, C), edges: (R, K) rows of it -> (R, C): in each channel, the first row with the greatest value."""
+    winners = np.empty((len(edges), values.shape[1]), np.int64)
+    best, rows = np.empty(values.shape[1], values.dtype), np.empty(values.shape[1], np.int32)
+    for point in range(len(edges)):
+        best[:], rows[:] = -np.inf, edges[point, 0]
+        for row in edges[point]:
+            own = values[row]
+            for channel in range(len(best)):
+                wins = own[channel] > best[channel]
+                best[channel], rows[channel] = (
+                    (own[channel] if wins else best[channel]),
+                    (np.int32(row) if wins else rows[channel]),
+                )
+        for channel in range(len(rows)):
+            winners[point, channel] = rows[channel]
+    return winners
+
+
+@kernel
+def spread_rows(values: NDArray, edges: NDArray) -> NDArray:
+    """values: (R, C), edges: (R, K) -> (R, C): each row is added to the rows of its neighbours."""
+    sums = np.zeros_like(values)
+    for point in range(len(edges)):
+        for row in edges[point]:
+            own, target = values[point], sums[row]
+            for channel in range(len(own)):
+                target[channel] += own[channel]
+    return sums
+
+
+@kernel
+def winners_gradients(rows: NDArray, weight: NDArray, winners: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray]:
+    """For rows (M, C) and weight (O, C), given the gradient (R, O) of rows[winners[r, o]] · weight[o]."""
+    to_rows, to_weight = np.zeros_like(rows), np.zeros_like(weight)
+    for group in range(len(winners)):
+        for output in range(len(weight)):
+            row, share = winners[group, output], gradient[group, output]
+            own, to_own, factors, to_factors = rows[row], to_rows[row], weight[output], to_weight[output]
+            for channel in range(len(own)):
+                to_own[channel] += share * factors[channel]
+                to_factors[channel] += share * own[channel]
+    return to_rows, to_weight

@@ -1,0 +1,89 @@
+"""embed: the embeddings of a dataset, a folder of meshes or an index, as one NumPy file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mv3d.datasets.collections import mesh_collection, shape_files
+from mv3d.datasets.entries import index_shards
+from mv3d.errors import Mv3dError, UsageError
+from mv3d.evaluation.evaluation_set import matching_columns
+from mv3d.evaluation.forward import forward
+from mv3d.geometry.readers import CLOUD_FORMATS
+from mv3d.inference.engine import Engine
+from mv3d.preprocess.preprocessor import Fault, Refusal
+from mv3d.retrieval.index_files import About, part_names, read_about, read_part
+from mv3d.retrieval.indexing import load_engine
+from mv3d.runs.record import read_run
+from mv3d.settings import EmbedSettings, EvalSettings
+from mv3d.settings.keywords import with_keywords
+from mv3d.storage.folder import Folder
+from mv3d.storage.ownership import claim_file, npz_of
+
+_WRITER = "mv3d embed"
+
+
+@dataclass(frozen=True)
+class EmbedResult:
+    file: str
+    shapes: int
+    width: int
+    failures: list[Refusal]
+
+
+@with_keywords(EmbedSettings)
+def embed(settings: EmbedSettings) -> EmbedResult:
+    """Write `embeddings` and `sources` and, of a dataset, `keys`, `labels` and `splits`, with a row for each shape."""
+    if settings.data and settings.mesh_dir:
+        raise UsageError("Give --data or --mesh-dir, not both.")
+    if not str(settings.out).lower().endswith(".npz"):
+        raise UsageError(f"--out is {settings.out}. Give a name that ends in .npz.")
+    out, name = claim_file(settings.out, npz_of(_WRITER))
+    about = read_about(folder := Folder.at(settings.model))
+    if about and settings.data:
+        raise UsageError(f"{folder} is an index, which embeds meshes. Give the dataset's meshes as --mesh-dir.")
+    if settings.mesh_dir:
+        arrays, failures = _of_meshes(folder, about, settings)
+    else:
+        arrays, failures = _of_index(folder) if about else _of_dataset(folder, settings), []
+    if not len(arrays["sources"]):
+        raise Mv3dError(" ".join(["No shape could be embedded.", *(f"{x.source}: {x.cause}" for x in failures[:3])]))
+    with out.draft(name) as file:
+        np.savez(file, **arrays, written_by=_WRITER)
+        out.commit(file, name)
+    return EmbedResult(str(out / name), len(arrays["embeddings"]), len(arrays["embeddings"][0]), failures)
+
+
+def _of_index(index: Folder) -> dict[str, Any]:
+    parts = (read_part(index, name) for name in part_names(index))
+    rows = {row.path: embedding for part in parts for row, embedding in zip(*part, strict=True)}
+    return {"sources": list(rows), "embeddings": list(rows.values())}
+
+
+def _of_dataset(folder: Folder, settings: EmbedSettings) -> dict[str, Any]:
+    run = read_run(folder)
+    _, catalog, columns = matching_columns(run, EvalSettings(run=settings.model, data=settings.data))
+    entries = [entry for shard in index_shards(catalog, columns, list(catalog.shards)) for entry in shard]
+    by_key = {shape.key: shape for shape in catalog.shapes}
+    shapes = [by_key[entry.key] for entry in entries]
+    return {
+        "keys": [shape.key for shape in shapes],
+        "sources": [shape.source for shape in shapes],
+        "labels": [shape.label or "" for shape in shapes],
+        "splits": [shape.split for shape in shapes],
+        "embeddings": forward(folder, run, columns, entries, settings.device)["embeddings"] if entries else [],
+    }
+
+
+def _of_meshes(folder: Folder, about: About | None, settings: EmbedSettings) -> tuple[dict[str, Any], list[Refusal]]:
+    device, output = settings.device, about.output if about else "embeddings"
+    engine = load_engine(folder, about, device) if about else Engine.load(folder, read_run(folder), device)
+    formats = CLOUD_FORMATS if engine.job.cloud_size else ()
+    files, rows, failures = shape_files(mesh_collection(Folder.at(str(settings.mesh_dir)), formats)), {}, []
+    for file, outcome in zip(files, engine.features(files, settings), strict=True):
+        if isinstance(outcome, Fault):
+            failures.append(Refusal(file.source, outcome.cause))
+        else:
+            rows[file.source] = engine.outputs(outcome.features)[output][0]
+    return {"sources": list(rows), "embeddings": list(rows.values())}, failures

@@ -1,1 +1,0 @@
-"""Commands that train or score many times, for one table."""

@@ -1,0 +1,49 @@
+"""index: embed the meshes that an index lacks."""
+
+from dataclasses import dataclass, replace
+
+from mv3d.datasets.pruning import check_pruning
+from mv3d.preprocess.preprocessor import Refusal
+from mv3d.retrieval.index_files import edit_rows, read_rows, write_about
+from mv3d.retrieval.index_plan import plan_index
+from mv3d.retrieval.indexing import collection_to_index, compact, embed_files, open_model, report_plan
+from mv3d.settings import IndexSettings
+from mv3d.settings.keywords import with_keywords
+from mv3d.storage.folder import Folder
+from mv3d.storage.ownership import INDEX, claim_folder
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    index: str
+    shapes: int
+    """In the index, from all its folders."""
+    written: int
+    skipped: int
+    failed: int
+    failures: list[Refusal]
+    passed_over: dict[str, int]
+    """What the folder holds beside its meshes, by kind."""
+
+
+@with_keywords(IndexSettings)
+def index(settings: IndexSettings) -> IndexResult:
+    """Make an index, or bring it up to date with a folder. Each folder that it is given adds its meshes."""
+    here = Folder.at(settings.mesh_dir)
+    out = Folder.at(settings.out or f"{here.name}-index")
+    claim_folder(out, INDEX)
+    collection = collection_to_index(here, out, settings)
+    with out.lock("index"):
+        about, engine = open_model(out, settings)
+        rows, replaced = read_rows(out)
+        plan = plan_index(rows, collection, about.units, settings.units)
+        if settings.prune:
+            check_pruning(here, plan.gone.values(), plan.total, settings.max_pruned)
+        report_plan(plan, here, settings)
+        if plan.units != about.units:
+            write_about(out, replace(about, units=plan.units))
+        edit_rows(out, plan.edits | dict.fromkeys([*replaced, *(plan.gone if settings.prune else ())]))
+        failures, broken = embed_files(out, about, engine, plan.pending, settings)
+        shapes = compact(out, broken)
+    written, skipped = len(plan.pending) - len(failures), plan.files - len(plan.pending)
+    return IndexResult(str(out), shapes, written, skipped, len(failures), failures, collection.passed_over)

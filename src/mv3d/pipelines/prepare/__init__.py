@@ -1,1 +1,0 @@
-"""The offline stage: meshes to shards. It never imports torch."""

@@ -1,0 +1,66 @@
+"""train: all the stages of a model, from a dataset to a run folder."""
+
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mv3d.evaluation.report import REPORT
+from mv3d.reports.progress import quiet
+from mv3d.runs.devices import Hardware, choose_hardware
+from mv3d.runs.distributed import distributed_context
+from mv3d.settings import TrainSettings
+from mv3d.settings.keywords import with_keywords
+from mv3d.storage.folder import Folder
+from mv3d.training.finishing import finish_run
+from mv3d.training.history import kept_epoch
+from mv3d.training.planning import make_plan
+from mv3d.training.request import Request, resolve
+from mv3d.training.session import open_session
+from mv3d.training.workspace import FEATURES, claim
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run: str
+    shapes_per_second: float
+    """In the last stage, without its first epoch where it has more."""
+    data_wait: float
+    """The share of those epochs that was spent waiting for data."""
+    val_accuracy: float | None
+    seconds: float
+    report: str
+
+
+@with_keywords(TrainSettings)
+def train(settings: TrainSettings) -> TrainResult:
+    """Train a model through all of its stages, or resume, and write its run folder."""
+    hardware = choose_hardware(settings.device, settings.workers)
+    return train_request(resolve(settings), hardware)
+
+
+def train_request(request: Request, hardware: Hardware, shared: Path | None = None) -> TrainResult:
+    """Runs that name one `shared` folder do the stages and features that they have in common only once."""
+    start, out = time.perf_counter(), request.out
+    with distributed_context(hardware.device) as context, quiet(not context.is_main_process), ExitStack() as stack:
+        plan = make_plan(request, replace(hardware, distributed=context))
+        path = context.on_main_process(lambda: stack.enter_context(claim(out)))
+        store = shared or (
+            path / FEATURES if path.is_dir() else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        )
+        with ExitStack() as logs:
+            session = open_session(plan, out, path, store, logs)
+            session.shares_stages = shared is not None
+            session.train()
+        finish_run(session, request, Folder.at(path))
+    epochs = session.history(session.plan.stages[-1])
+    return TrainResult(
+        str(out),
+        statistics.median(metrics.shapes_per_second for metrics in epochs[1:] or epochs),
+        statistics.median(metrics.data_wait for metrics in epochs[1:] or epochs),
+        kept_epoch(epochs).val_accuracy,
+        time.perf_counter() - start,
+        str(out / REPORT),
+    )

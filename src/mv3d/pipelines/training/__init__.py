@@ -1,1 +1,0 @@
-"""The training stage: shards to a run. It never imports OpenGL."""

@@ -1,0 +1,1 @@
+"""Shape search: the index, and its ranking. The name `mv3d.search` belongs to the function."""

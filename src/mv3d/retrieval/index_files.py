@@ -1,0 +1,127 @@
+"""An index on disk: `index.json`, a copy of the model, and parts that each hold some shapes' embeddings."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from mv3d.errors import Mv3dError
+from mv3d.preprocess.sources import SideFiles
+from mv3d.settings import Axis, Unit
+from mv3d.storage.folder import Folder
+from mv3d.storage.listing import Stamp
+from mv3d.storage.records import FORMAT_VERSION, dump_json, read_versioned
+
+RECORD, MODEL = "index.json", "model"
+
+
+@dataclass(frozen=True)
+class About:
+    weights: str
+    """A digest of the weights that made the embeddings."""
+    made_with: str
+    """The run or the backbone, for people."""
+    output: str
+    """Which of the network's outputs is stored: embeddings, or for a bare backbone descriptors."""
+    any_pose: bool
+    up: Axis | None
+    units: dict[str, Unit] = field(default_factory=dict)
+    """By folder: what --units gave, for the files that are added to it."""
+
+
+class IndexRow(NamedTuple):
+    folder: str
+    source: str
+    file_size: int
+    file_time: int
+    source_sha256: str
+    extents: list[float]
+    side_files: SideFiles | None = None
+    """None in the parts that 0.2.0 wrote."""
+    declared_mm: float | None = None
+    """The length of the unit that the file declares, or 0 if it declares none. None in the rows of earlier releases."""
+    rms_radius: float | None = None
+    units: Unit | None = None
+    """What --units gave."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.source}"
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.file_size, self.file_time)
+
+
+Place = tuple[str, int]
+"""A part's name, and a row of it."""
+Rows = dict[Place, IndexRow]
+
+
+def lies_in(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip("/") + "/")
+
+
+class Part(NamedTuple):
+    members: list[IndexRow]
+    embeddings: NDArray[np.float32]
+
+
+def read_about(index: Folder) -> About | None:
+    record = read_versioned(index, RECORD)
+    try:
+        return None if record is None else About(**{k: v for k, v in record.items() if k != "format_version"})
+    except TypeError as error:
+        raise Mv3dError(f"{index / RECORD} was edited or damaged. Copy it again.") from error
+
+
+def write_about(index: Folder, about: About) -> None:
+    index.write(RECORD, dump_json({"format_version": FORMAT_VERSION} | asdict(about)))
+
+
+def part_names(index: Folder) -> list[str]:
+    """Oldest first. Where two parts hold one file, the later counts."""
+    return [name for name in index.children() if re.fullmatch(r"part-\d{6}\.safetensors", name)]
+
+
+def read_part(index: Folder, name: str) -> Part:
+    try:
+        tensors = safetensors.numpy.load(index.read(name))
+        return Part([IndexRow(*row) for row in json.loads(tensors["members"].tobytes())], tensors["embeddings"])
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise Mv3dError(f"{index / name} is damaged. Delete it, and run mv3d index again.") from error
+
+
+def read_rows(index: Folder) -> tuple[Rows, list[Place]]:
+    """The rows that count, and those that a later row of the same path replaces."""
+    rows = {(name, row): m for name in part_names(index) for row, m in enumerate(read_part(index, name).members)}
+    latest = {member.path: place for place, member in rows.items()}
+    replaced = [place for place, member in rows.items() if latest[member.path] != place]
+    return {place: rows[place] for place in latest.values()}, replaced
+
+
+def edit_rows(index: Folder, edits: Mapping[Place, IndexRow | None]) -> None:
+    """Each keeps its embedding, and None removes it. The places of a changed part's other rows change."""
+    by_part: dict[str, dict[int, IndexRow | None]] = defaultdict(dict)
+    for (name, row), member in edits.items():
+        by_part[name][row] = member
+    for name, changes in sorted(by_part.items()):  # oldest first, so that an interruption revives no replaced row
+        members, embeddings = read_part(index, name)
+        kept = {row: now for row, member in enumerate(members) if (now := changes.get(row, member))}
+        write_part(index, Part(list(kept.values()), embeddings[list(kept)]), name)
+
+
+def write_part(index: Folder, part: Part, name: str | None = None) -> None:
+    """Without a name, after the last."""
+    name = name or f"part-{max((int(old[5:11]) + 1 for old in part_names(index)), default=0):06d}.safetensors"
+    if not part.members:
+        return index.remove(name)
+    members = np.frombuffer(json.dumps(part.members).encode(), np.uint8)
+    index.write(name, safetensors.numpy.save({"members": members, "embeddings": np.ascontiguousarray(part.embeddings)}))

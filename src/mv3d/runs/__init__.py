@@ -1,0 +1,1 @@
+"""A run's files, and the devices that its network runs on."""

@@ -1,0 +1,52 @@
+"""How far to trust an answer: probabilities that mean what they say, and shapes unlike any in training."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FALSE_ALARMS = 0.01
+"""The share of ordinary shapes that is called unfamiliar."""
+
+
+def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> float:
+    """The divisor of the logits that makes the labels likeliest.
+
+    As in Platt's method, each label is doubted by 1/(N + 2), so that a few right answers do not yield certainty.
+    """
+    doubt, (low, high) = 1 / (len(labels) + 2), (-6.0, 6.0)
+    right = logits[np.arange(len(labels)), labels].astype(np.float64)
+    target = ((1 - doubt) * right + doubt * (logits.sum(axis=1) - right) / (logits.shape[1] - 1)).mean()
+    for _ in range(40):  # the likelihood is greatest where the expected logit equals the labels'
+        middle = (low + high) / 2
+        is_too_sure = (softmax(logits / np.exp(middle)) * logits).sum(axis=1).mean() > target
+        low, high = (middle, high) if is_too_sure else (low, middle)
+    return float(np.exp(middle))
+
+
+class Familiarity(NamedTuple):
+    known: NDArray[np.floating]
+    """(N, D): training shapes' descriptors, of length 1."""
+    usual_gap: NDArray[np.float32]
+    """(1,): the distance to the nearest of them that few ordinary shapes pass."""
+
+    @staticmethod
+    def of(known: NDArray, held_out: NDArray) -> "Familiarity":
+        """A few held-out shapes say little, so the training shapes' distances to each other count too."""
+        among = known @ known.T - 2 * np.eye(len(known), dtype=known.dtype)
+        gaps = [np.quantile(_gap(cosines), 1 - FALSE_ALARMS) for cosines in (held_out[:5000] @ known.T, among)]
+        return Familiarity(known.astype(np.float16), np.array([max(*gaps, 1e-3)], np.float32))
+
+    def novelty(self, descriptors: NDArray) -> NDArray[np.float32]:
+        """Above 1 for a shape that is unlike anything in training."""
+        # Not through BLAS, whose threads would go on spinning while torch's need the cores for the next shape.
+        return _gap(np.einsum("qd,nd->qn", descriptors, self.known)) / self.usual_gap
+
+
+def _gap(cosines: NDArray) -> NDArray:
+    return np.sqrt((2 - 2 * cosines.max(axis=1)).clip(0))
+
+
+def softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)

@@ -1,0 +1,28 @@
+"""A finished run's network, to and from its folder."""
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from mv3d.errors import Mv3dError
+from mv3d.models import Parts, build_network
+from mv3d.models.base import Network
+from mv3d.runs.record import RECORD, WEIGHTS, ModelSpec, write_record
+from mv3d.storage.folder import Folder
+
+
+def save_model(folder: Folder, spec: ModelSpec, network: Network) -> None:
+    state = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+    folder.write(WEIGHTS, safetensors.torch.save(state))
+    write_record(folder, spec)
+
+
+def load_network(folder: Folder, spec: ModelSpec) -> Network:
+    """Needs neither the internet nor the dataset."""
+    if ":" in (spec.architecture.backbone or ""):  # a run from a stranger must not make timm fetch anything
+        raise Mv3dError(f"{folder / RECORD} names a backbone that is not in timm itself. Copy it again.")
+    network = build_network(spec.model, Parts(spec.architecture))
+    try:
+        network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
+    except (SafetensorError, RuntimeError, FileNotFoundError) as error:
+        raise Mv3dError(f"{folder / WEIGHTS} is missing, damaged or from another run. Copy it again.") from error
+    return network.eval()

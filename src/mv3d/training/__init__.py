@@ -1,0 +1,1 @@
+"""Shards to a run. It never imports OpenGL."""
