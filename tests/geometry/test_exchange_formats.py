@@ -55,12 +55,13 @@ TUBE = [
 """A line revolved about z, and moved along x."""
 
 
-@pytest.mark.parametrize(("unit", "length"), [("2,2HMM", 1), ("1,2HIN", 25.4), ("6,1HM", 1000)])
+@pytest.mark.parametrize(("unit", "length"), [("2,2HMM", 1), ("1,2HIN", 25.4), ("6,1HM", 1000), ("3,2HFT", 304.8), (",", 25.4)])
 def test_iges_is_placed_and_in_millimetres_and_prints_nothing(unit, length, capfd):
     mesh = read(iges(TUBE, unit).replace(b"\n", b"\r\n"), "igs")
     expected = [*np.array([9, -1, 0, 11, 1, 4]) * length, 8 * np.pi * length**2]
     assert measures(mesh) == pytest.approx(expected, rel=0.01, abs=1e-4 * length)
     assert (mesh.millimetres, mesh.up, capfd.readouterr().out) == (1, "z", "")
+    assert len(mesh.faces) == len(read(iges(TUBE), "igs").faces)
 
 
 def test_step_declares_millimetres():
@@ -78,6 +79,10 @@ def fbx(unit=1, axes=(0, 1, 2), signs=(1, 1, 1), second="0,1,-3"):
 
     def geometry(number, indices):
         polygons = f"PolygonVertexIndex: *{indices.count(',') + 1} {{\na: {indices}\n}}"
+        polygons += (
+            '\nLayerElementMaterial: 0 {\nMappingInformationType: "AllSame"\nReferenceInformationType: "IndexToDirect"\n'
+            'Materials: *1 {\na: 0\n}\n}\nLayer: 0 {\nLayerElement: {\nType: "LayerElementMaterial"\nTypedIndex: 0\n}\n}'
+        )
         return f'Geometry: {number}, "Geometry::g", "Mesh" {{\nVertices: *18 {{\na: {ELL_TEXT}\n}}\n{polygons}\n}}\n'
 
     def model(number, **local):

@@ -72,7 +72,8 @@ def test_a_missing_material_file_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["knob/meshes", "knob/textures", "knob/materials/textures"])
-def test_a_texture_that_arrives_later_is_noticed_and_used(tmp_path, folder):
+def test_a_texture_that_arrives_later_is_noticed_and_used(tmp_path, monkeypatch, folder):
+    monkeypatch.setattr(lookup, "_KEPT_FOR", 1e9)
     _, sources = model(tmp_path, "paint.png", {})
     write(tmp_path, {f"{folder}/paint.png": RED})
     assert not are_unchanged(sources.side_files, Folder.at(tmp_path).files())

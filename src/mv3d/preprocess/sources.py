@@ -99,16 +99,14 @@ class Sources:
     def _look_for(self, reference: str) -> dict[bytes, str]:
         """Exporters write paths from their author's disk, where case may not have mattered."""
         name, bare = self._inside(reference), posixpath.basename(reference)
-        found = (
+        return (
             self._contents([name])
             or self._contents([self._inside(bare)])
             or self._contents(respelled(self._collection, name) if name else [])
             or self._contents(nearby(self._collection, self._folder, reference))
+            # Listings may be stale. Asking also notes these places, so that the next run sees a file arrive.
+            or self._contents(self._inside(f"{folder}/{bare}") for folder in _USUAL_FOLDERS)
         )
-        if not found:  # noted as missing, so that the next run sees it arrive
-            usual = filter(None, (self._inside(f"{folder}/{bare}") for folder in _USUAL_FOLDERS))
-            self.side_files |= {place: None for place in usual if self._collection.stamp(place) is None}
-        return found
 
     def _contents(self, names: Iterable[str | None]) -> dict[bytes, str]:
         """A name for each different content, up to two: copies of one file leave nothing to choose."""

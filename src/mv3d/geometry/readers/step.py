@@ -17,8 +17,6 @@ from mv3d.geometry.readers.reading import Reading, import_extra
 RELATIVE_TOLERANCE = 1e-3
 """The greatest gap between a triangle and its surface, as a share of the bounding box's diagonal."""
 ANGULAR_TOLERANCE = 0.3
-_MILLIMETRES = {"step": 1000, "iges": 1}
-"""In one unit of the glTF that cascadio makes from each."""
 _STDOUT = threading.Lock()
 
 
@@ -30,7 +28,7 @@ def read(data: bytes, reading: Reading) -> Mesh:
         raise MeshError("the file ends before 'END-ISO-10303-21'. Copy it again.")
     if re.search(rb"(?i)DOCUMENT_FILE|EXTERNAL_IDENTIFICATION|WITH_ASSOCIATED_DOCUMENTS", data):
         raise MeshError("it refers to other files for its parts. Export the assembly as one file.")
-    return tessellate(data[start:], "step", reading)
+    return tessellate(data[start:], "step", 1000, reading)
 
 
 def glb_of(data: bytes, file_type: str, tolerance: float, relative: bool, merged: bool = True) -> bytes:
@@ -45,19 +43,19 @@ def glb_of(data: bytes, file_type: str, tolerance: float, relative: bool, merged
     return glb
 
 
-def tessellate(data: bytes, file_type: str, reading: Reading) -> Mesh:
-    """In millimetres, whatever the file's unit."""
+def tessellate(data: bytes, file_type: str, unit: float, reading: Reading) -> Mesh:
+    """In millimetres, of which `unit` are in one unit of the glTF that cascadio makes."""
 
     def tessellated(tolerance: float, relative: bool) -> Mesh:
         mesh = gltf.read(glb_of(data, file_type, tolerance, relative), Reading(reading.painted))
-        return replace(mesh, vertices=_MILLIMETRES[file_type] * mesh.vertices, up="z", millimetres=1.0)
+        return replace(mesh, vertices=unit * mesh.vertices, up="z", millimetres=1.0)
 
     rough = tessellated(0.1, True).vertices
     tolerance = RELATIVE_TOLERANCE * float(np.linalg.norm(np.ptp(rough, axis=0)))
     if np.abs(rough).max() * 2.0**-24 > tolerance:  # cascadio hands its triangles over in float32
         raise MeshError("it lies too far from the origin for its size. Move it there, and export it again.")
     about = {"relative": RELATIVE_TOLERANCE, "millimetres": tolerance, "radians": ANGULAR_TOLERANCE}
-    return replace(tessellated(tolerance, False), tolerance=about)
+    return replace(tessellated(tolerance / (unit if file_type == "iges" else 1), False), tolerance=about)
 
 
 @contextmanager
