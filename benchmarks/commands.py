@@ -33,21 +33,23 @@ sys.exit(bool(status))
 MESHES = {"mesh_dir": "../meshes"}
 QUERY = "../meshes/bolt/test/000000.off"
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 32}
-RECIPE = TINY | {"data": "data", "preset": "quick", "epochs": 1}
+TRAINING = TINY | {"data": "data", "preset": "quick", "epochs": 1}
 STEPS = [
     ("scan", MESHES | {"out": "data"}),
     ("render", MESHES | {"out": "data", "config": "circle", "size": 64, "backend": "cpu"}),
     ("sample-points", MESHES | {"out": "data"}),
-    ("import-images", {"image_dir": "../pictures", "out": "imported", "config": "circle", "size": 64}),
+    ("import-images", {"image_dir": "../images", "out": "imported", "config": "circle", "size": 64}),
     ("inspect", {"dataset": "data"}),
     ("merge", {"dataset": "data", "out": "merged"}),
-    ("train", RECIPE | {"model": "mvcnn", "out": "run"}),
+    ("train", TRAINING | {"model": "mvcnn", "out": "run"}),
     ("eval", {"run": "run", "shrec17": "lists"}),
     ("score-shrec17", {"results": "lists", "labels": "../list.csv"}),
-    ("sweep", RECIPE | {"set": "mean-pool", "out": "sweep"}),
+    ("recipe", {"model": "mvcnn", "preset": "quick"}),
+    ("sweep", TRAINING | {"set": "mean-pool", "out": "sweep"}),
     ("compare", {"first": "run", "second": "run"}),
     ("robustness", MESHES | {"run": "run"}),
     ("predict", {"run": "run", "meshes": ("../meshes/bolt",)}),
+    ("embed", {"model": "run", "out": "embeddings.npz"}),
     ("index", MESHES | {"run": "run", "out": "index"}),
     ("search", {"index": "index", "mesh": QUERY}),
     ("export", {"run": "run", "out": "run.onnx"}),
@@ -55,12 +57,12 @@ STEPS = [
 ]
 
 
-def write_shape(folder, picture, number):
-    """A fifth are for testing, and a tenth have pictures too. Returns its row of SHREC'17's list."""
-    turn, label = divmod(number, len(KINDS))
-    kind, split = list(KINDS)[label], "train" if turn % 5 else "test"
-    files = {f"meshes/{kind}/{split}/{number:06d}.off": off_text(generate(kind, 10**6 + turn)).encode()}
-    files |= {f"pictures/{kind}/{split}/s{number}_{view:03d}.png": picture for view in range(1, 13) if turn % 10 == 1}
+def write_shape(folder, image, number):
+    """A fifth are for testing, and a tenth have images too. Returns its row of SHREC'17's list."""
+    variant, label = divmod(number, len(KINDS))
+    kind, split = list(KINDS)[label], "train" if variant % 5 else "test"
+    files = {f"meshes/{kind}/{split}/{number:06d}.off": off_text(generate(kind, 10**6 + variant)).encode()}
+    files |= {f"images/{kind}/{split}/s{number}_{view:03d}.png": image for view in range(1, 13) if variant % 10 == 1}
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
@@ -68,9 +70,9 @@ def write_shape(folder, picture, number):
 
 
 def write_inputs(folder, shapes):
-    Image.radial_gradient("L").resize((224, 224)).save(picture := io.BytesIO(), "PNG")
+    Image.radial_gradient("L").resize((224, 224)).save(image := io.BytesIO(), "PNG")
     with ProcessPoolExecutor() as pool:
-        rows = pool.map(partial(write_shape, folder, picture.getvalue()), range(shapes), chunksize=50)
+        rows = pool.map(partial(write_shape, folder, image.getvalue()), range(shapes), chunksize=50)
         (folder / "list.csv").write_text("id,synsetId,subSynsetId,modelId,split\n" + "".join(rows))
 
 
@@ -108,10 +110,14 @@ def main():
     chosen = [arguments.only] if arguments.only else list(interfaces)
     with tempfile.TemporaryDirectory() as scratch:
         write_inputs(folder := arguments.keep or Path(scratch), arguments.shapes)
-        print(markdown([["", *(f"{own}, {unit}" for own in chosen for unit in ("s", "MB"))]]), end="")
+        print(markdown([["", *(f"{interface}, {unit}" for interface in chosen for unit in ("s", "MB"))]]), end="")
         for name, settings in STEPS:
             if name not in arguments.skip:
-                cells = [cell for own in chosen for cell in measure(interfaces[own](name, settings), folder / own)]
+                cells = [
+                    cell
+                    for interface in chosen
+                    for cell in measure(interfaces[interface](name, settings), folder / interface)
+                ]
                 print(markdown([[name, *cells]]).splitlines()[0], flush=True)
 
 

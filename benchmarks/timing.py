@@ -82,10 +82,10 @@ class Work:
     def overlap(self, first, second):
         """The least overlap of silhouettes between two outputs, over the first few meshes."""
         stems = [path.stem for path in self.files[:COMPARED_MESHES]]
-        return min(map(silhouette_overlap, pictures(first, stems), pictures(second, stems)))
+        return min(map(silhouette_overlap, stored_views(first, stems), stored_views(second, stems)))
 
 
-def pictures(out, stems):
+def stored_views(out, stems):
     files = {}
     for path in out.rglob("*.tar"):
         with tarfile.open(path) as tar:

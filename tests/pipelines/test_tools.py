@@ -75,7 +75,7 @@ def test_inspect_finds_copies_and_near_copies_across_labels_and_splits(inspected
     assert [set(pair) for pair in inspected.alike] == [{"mug/train/1.off", "mug/test/inches.off"}]
 
 
-def test_in_a_browser_the_page_shows_its_pictures_and_hostile_names_as_text(inspected, browse):
+def test_in_a_browser_the_page_shows_its_images_and_hostile_names_as_text(inspected, browse):
     page = browse(inspected.page)
     assert all(HOSTILE in page.inner_text(f"#{part}") for part in ("classes", "gallery", "refused", "identical"))
     assert page.locator("img").count() == 10 + 2 + 2

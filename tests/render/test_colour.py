@@ -110,7 +110,7 @@ TEXTURED_FILES = {
 
 
 @pytest.fixture
-def look(open_backend):
+def views_of(open_backend):
     def draw(data, name, shading="color", side_files=SIDE_FILES):
         if name.endswith(".dae"):
             need("collada")
@@ -126,8 +126,8 @@ def quarters(image):
 
 
 @pytest.mark.parametrize("name", TEAL_FILES)
-def test_a_colour_is_drawn_as_the_file_gives_it(look, name):
-    image = look(TEAL_FILES[name], name)[0]
+def test_a_colour_is_drawn_as_the_file_gives_it(views_of, name):
+    image = views_of(TEAL_FILES[name], name)[0]
     assert image[image[..., 3] > 0, :3] == pytest.approx(
         np.tile(np.multiply(TEAL, LIT), ((image[..., 3] > 0).sum(), 1)), abs=3
     )
@@ -135,32 +135,32 @@ def test_a_colour_is_drawn_as_the_file_gives_it(look, name):
 
 
 @pytest.mark.parametrize("name", TEXTURED_FILES)
-def test_a_texture_is_drawn_upright_and_unmirrored(look, name):
-    assert quarters(look(TEXTURED_FILES[name], name)[0]) == pytest.approx(np.multiply(QUARTERS, LIT), abs=2)
+def test_a_texture_is_drawn_upright_and_unmirrored(views_of, name):
+    assert quarters(views_of(TEXTURED_FILES[name], name)[0]) == pytest.approx(np.multiply(QUARTERS, LIT), abs=2)
 
 
-def test_each_side_of_a_doubled_face_keeps_its_own_colour(look):
-    assert look(TEAL_FILES["two_sided.obj"], "a.obj")[1, 32, 32] == pytest.approx([255 * LIT, 0, 0, 255], abs=2)
+def test_each_side_of_a_doubled_face_keeps_its_own_colour(views_of):
+    assert views_of(TEAL_FILES["two_sided.obj"], "a.obj")[1, 32, 32] == pytest.approx([255 * LIT, 0, 0, 255], abs=2)
 
 
 @pytest.mark.parametrize(
     "side_files", [{}, {"a.mtl": MTL}, {"a.mtl": MTL, "my wood.png": TEXTURE[:60]}, {"a.mtl": b"\xff\0Kd x"}]
 )
-def test_a_missing_or_broken_texture_never_costs_the_geometry(look, side_files):
-    images = look(TEXTURED_FILES["a.obj"], "a.obj", side_files=side_files)
-    assert np.array_equal(images[..., 3], look(TEXTURED_FILES["a.obj"], "a.obj")[..., 3])
+def test_a_missing_or_broken_texture_never_costs_the_geometry(views_of, side_files):
+    images = views_of(TEXTURED_FILES["a.obj"], "a.obj", side_files=side_files)
+    assert np.array_equal(images[..., 3], views_of(TEXTURED_FILES["a.obj"], "a.obj")[..., 3])
 
 
-def test_a_black_object_reaches_the_model_with_its_outline(look):
-    images = look(obj("f 1 2 3 4\n", " 0 0 0"), "a.obj")
+def test_a_black_object_reaches_the_model_with_its_outline(views_of):
+    images = views_of(obj("f 1 2 3 4\n", " 0 0 0"), "a.obj")
     assert not images[..., :3].any()
     views = model_inputs({"views": torch.from_numpy(images).movedim(-1, 1)[None]}, 64, None)["views"]
     assert views[0, 0, :, 32, 32].tolist() == pytest.approx([0.2] * 3) and not views[0, 0, :, 0].any()
 
 
-def test_pbr_shows_the_same_outline_and_texture_from_both_sides(look):
+def test_pbr_shows_the_same_outline_and_texture_from_both_sides(views_of):
     need("pyrender")
-    front, back = look(TEXTURED_FILES["a.glb"], "a.glb", "pbr")
-    assert np.abs(front[..., 3].astype(int) - look(TEXTURED_FILES["a.glb"], "a.glb")[0, ..., 3]).mean() < 3
+    front, back = views_of(TEXTURED_FILES["a.glb"], "a.glb", "pbr")
+    assert np.abs(front[..., 3].astype(int) - views_of(TEXTURED_FILES["a.glb"], "a.glb")[0, ..., 3]).mean() < 3
     assert np.array_equal(quarters(front) > 128, np.array(QUARTERS) > 0)
     assert np.array_equal(quarters(back) > 128, np.array([GREEN, RED, WHITE, BLUE]) > 0)

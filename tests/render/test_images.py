@@ -89,7 +89,7 @@ def test_sampled_points_fall_on_the_silhouette(draw, rig):
         assert near.mean() < 0.35
 
 
-def test_a_picture_does_not_depend_on_the_mesh_before_it(open_backend):
+def test_an_image_does_not_depend_on_the_mesh_before_it(open_backend):
     for backend in ("cpu", "egl"):
         renderer = open_backend(backend, DODECAHEDRON)
         first = renderer.render(shape("mug"))

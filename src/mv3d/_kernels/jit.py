@@ -7,7 +7,6 @@ Fast-math stays off: the same mesh must give the same bytes on every processor.
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,21 +37,14 @@ class _FilePerKey:
             return self._files._load_data(self._name(key))
 
 
-def kernel(function: Callable[..., Any], parallel: bool = False, signature: str | None = None) -> Callable[..., Any]:
-    """Cached beside the source, or else in the user's cache folder, or in NUMBA_CACHE_DIR where that is set.
-
-    With a signature it is compiled at once, and only once: callers' constants would each get a form of their own.
-    """
-    compiled: Any = numba.njit(function, nogil=True, parallel=parallel, error_model="numpy")
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Cached beside the source, or else in the user's cache folder, or in NUMBA_CACHE_DIR where that is set."""
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # with no folder to write to, each process compiles
         cache: Any = FunctionCache(function)
         cache._cache_file = _FilePerKey(cache._cache_file)
         compiled._cache = cache
-    if signature:
-        compiled.compile(signature)
-        compiled.disable_compile()
     return compiled
 
 
-parallel_kernel = partial(kernel, parallel=True)
 step: Callable[..., Any] = numba.njit(inline="always", error_model="numpy")

@@ -32,6 +32,11 @@ class _WithTable(_Common):
     """Print the result as CSV."""
 
 
+def common_flags(has_table: bool) -> type[_Common]:
+    """What a command takes beside its settings."""
+    return _WithTable if has_table else _Common
+
+
 def parse(
     name: str, kind: type[Settings], positional: tuple[str, ...], has_table: bool, arguments: list[str]
 ) -> tuple[Any, str]:
@@ -44,16 +49,16 @@ def parse(
     saved = typed_settings(read_toml(file), fields(kind), file) if file else {}
 
     # Declared again to mark them and to give them the file's values. Their help is still found in the settings class.
-    declared, common = [], _WithTable if has_table else _Common
-    for own in (*fields(kind), *fields(common)):
-        default, marks = saved.get(own.name, own.default), []
-        marks += [tyro.conf.Positional, tyro.conf.arg(metavar=own.name.upper())] * (own.name in positional)
+    declared, common = [], common_flags(has_table)
+    for setting in (*fields(kind), *fields(common)):
+        default, marks = saved.get(setting.name, setting.default), []
+        marks += [tyro.conf.Positional, tyro.conf.arg(metavar=setting.name.upper())] * (setting.name in positional)
         marks += [tyro.conf.FlagCreatePairsOff] * (default is False) + [tyro.conf.DisallowNone]
-        marked = Annotated[_AS_TEXT.get(own.type, own.type), *marks]  # type: ignore[valid-type]
-        declared.append((own.name, marked, field() if default is MISSING else field(default=default)))
+        marked = Annotated[_AS_TEXT.get(setting.type, setting.type), *marks]  # type: ignore[valid-type]
+        declared.append((setting.name, marked, field() if default is MISSING else field(default=default)))
     flags = make_dataclass("Flags", declared, bases=(common, kind), frozen=True, kw_only=True)
     given = vars(tyro.cli(flags, args=arguments, prog=f"mv3d {name}", description=kind.__doc__))
     forms = [form for form in ("json", "csv") if given.get(form)]
     if len(forms) > 1:
         raise UsageError("Give --json or --csv, not both.")
-    return kind(**{own.name: given[own.name] for own in fields(kind)}), forms[0] if forms else "text"
+    return kind(**{setting.name: given[setting.name] for setting in fields(kind)}), forms[0] if forms else "text"

@@ -1,4 +1,4 @@
-"""Triangles and cameras in, pictures out. A backend is imported when it is first asked for."""
+"""Triangles and cameras in, images out. A backend is imported when it is first asked for."""
 
 from typing import Protocol
 
@@ -17,7 +17,7 @@ class Renderer(Protocol):
     """The backend and what it runs on, for people."""
 
     def render(self, triangles: NDArray[np.float32], paint: Paint | None = None) -> NDArray[np.uint8]:
-        """(F, 3, 3) triangles inside the unit sphere -> (V, size, size) gray or (V, size, size, 4) RGBA pictures."""
+        """(F, 3, 3) triangles inside the unit sphere -> (V, size, size) gray or (V, size, size, 4) RGBA images."""
 
     def close(self) -> None: ...
 

@@ -38,7 +38,7 @@ class CpuRenderer:
 
     def __init__(self, cameras: Cameras) -> None:
         if cameras.size > MAX_SIZE:
-            raise ValueError(f"Pictures are at most {MAX_SIZE} px wide.")
+            raise ValueError(f"Images are at most {MAX_SIZE} px wide.")
         near, far = depth_range(cameras)
         scale = 2.0**30 / (1 / near - 1 / far)
         # Sample centres land on whole numbers.
@@ -119,15 +119,19 @@ def _by_height(a: Point, b: Point) -> tuple[Point, Point]:
 @kernel
 def _set_up(faces: NDArray, view: NDArray, side: f32, setup: NDArray) -> None:
     """Project, light and slope a block of faces. A shared edge gets the same numbers twice, so no crack opens."""
-    to_x, to_y, to_depth = (view[0], view[1], view[2]), (view[4], view[5], view[6]), (view[8], view[9], view[10])
+    along_x, along_y, along_depth = (
+        (view[0], view[1], view[2]),
+        (view[4], view[5], view[6]),
+        (view[8], view[9], view[10]),
+    )
     shift, eye, light = (view[3], view[7], view[11]), (view[12], view[13], view[14]), (view[15], view[16], view[17])
     near_scale, near_shift, ambient = view[18], view[19], view[20]
 
     def project(p: Point) -> Point:
-        inverse = f32(1) / (_dot(p, to_depth) + shift[2])
+        inverse = f32(1) / (_dot(p, along_depth) + shift[2])
         return (
-            (_dot(p, to_x) + shift[0]) * inverse,
-            (_dot(p, to_y) + shift[1]) * inverse,
+            (_dot(p, along_x) + shift[0]) * inverse,
+            (_dot(p, along_y) + shift[1]) * inverse,
             inverse * near_scale + near_shift,
         )
 
@@ -187,7 +191,7 @@ def _cut_into_spans(setup: NDArray, i: int, side: int, spans: NDArray, span_ints
 
 
 @step
-def _write_lanes(samples: NDArray, at: int, across: Any, span: Span) -> None:
+def _write_vector(samples: NDArray, at: int, across: Any, span: Span) -> None:
     """Draw the eight samples that lie `across` from a span's start, with no branch."""
     length, z, slope, gray = span
     packed = to_ints(z + across * slope) & -256 | gray
@@ -210,14 +214,14 @@ def _fill_spans(spans: NDArray, count: int, chosen: NDArray, samples: NDArray) -
     long = np.uint64(0)
     for k in range(filled):
         i = chosen[k]
-        _write_lanes(samples, span_ints[_SPAN_START + i], lane_numbers(), _span(spans, span_ints, i))
+        _write_vector(samples, span_ints[_SPAN_START + i], lane_numbers(), _span(spans, span_ints, i))
         chosen[long] = i
         long += np.uint64(spans[_SPAN_LENGTH + i] > f32(LANES))
     for k in range(long):
         start, span = span_ints[_SPAN_START + chosen[k]], _span(spans, span_ints, chosen[k])
         at, end, across = start + LANES, start + int(span[0]), lane_numbers() + LANES
         while at < end:
-            _write_lanes(samples, at, across, span)
+            _write_vector(samples, at, across, span)
             at, across = at + LANES, across + LANES
 
 

@@ -30,13 +30,13 @@ void main() {{
 }}"""
     # ShapeNet doubles each face, with a material for each side. The side that faces the camera wins.
     FRAGMENT_SHADER = """#version 330 core
-uniform sampler2D picture;
+uniform sampler2D base_texture;
 in vec3 lit_colour;
 in vec2 uv;
 flat in float facing;
 out vec4 colour;
 void main() {
-    colour = vec4(lit_colour * texture(picture, uv).rgb, 1.0);
+    colour = vec4(lit_colour * texture(base_texture, uv).rgb, 1.0);
     gl_FragDepth = gl_FragCoord.z + (facing < 0.0 ? 2e-5 : 0.0);
 }"""
 
@@ -64,12 +64,12 @@ def painted_corners(triangles: NDArray[np.float32], paint: Paint) -> NDArray[np.
     return np.dstack([corners_with_normals(triangles), paint.colours.reshape(-1, 3, 3), paint.uv.reshape(-1, 3, 2)])
 
 
-def _upload(picture: NDArray[np.uint8] | None) -> int:
-    picture = np.full((1, 1, 3), 255, np.uint8) if picture is None else picture
+def _upload(image: NDArray[np.uint8] | None) -> int:
+    image = np.full((1, 1, 3), 255, np.uint8) if image is None else image
     texture = int(GL.glGenTextures(1))
     GL.glBindTexture(GL.GL_TEXTURE_2D, texture)
     GL.glPixelStorei(GL.GL_UNPACK_ALIGNMENT, 1)
-    GL.glTexImage2D(GL.GL_TEXTURE_2D, 0, GL.GL_RGB8, *picture.shape[1::-1], 0, GL.GL_RGB, GL.GL_UNSIGNED_BYTE, picture)
+    GL.glTexImage2D(GL.GL_TEXTURE_2D, 0, GL.GL_RGB8, *image.shape[1::-1], 0, GL.GL_RGB, GL.GL_UNSIGNED_BYTE, image)
     GL.glGenerateMipmap(GL.GL_TEXTURE_2D)
     GL.glTexParameteri(GL.GL_TEXTURE_2D, GL.GL_TEXTURE_MIN_FILTER, GL.GL_LINEAR_MIPMAP_LINEAR)
     return texture

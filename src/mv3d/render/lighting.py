@@ -1,4 +1,4 @@
-"""The look that every backend draws: flat gray faces, lit on both sides, on black."""
+"""The lighting that every backend shares: flat gray faces, lit on both sides, on black."""
 
 import numpy as np
 from numpy.typing import NDArray

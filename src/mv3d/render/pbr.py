@@ -57,7 +57,7 @@ class PbrRenderer:
 
     def _primitive(self, corners: NDArray[np.float32], material: Any) -> Any:
         positions, normals, colours, uv = np.split(corners.reshape(-1, 11), [3, 6, 9], axis=1)
-        look = self._pyrender.MetallicRoughnessMaterial(
+        pbr = self._pyrender.MetallicRoughnessMaterial(
             baseColorTexture=None
             if material.texture is None
             else np.dstack([material.texture, np.full_like(material.texture[..., 0], 255)]),
@@ -66,7 +66,7 @@ class PbrRenderer:
         )
         # pyrender counts v from the bottom, and the flip is its own inverse.
         return self._pyrender.Primitive(
-            positions, normals, texcoord_0=top_left_uv(uv), color_0=colours**_GAMMA, material=look
+            positions, normals, texcoord_0=top_left_uv(uv), color_0=colours**_GAMMA, material=pbr
         )
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """Gray and RGBA PNG files, compressed with zlib-ng in a third of the time that libpng takes at its fastest.
 
-ISA-L is a little faster still, but now and then gives other bytes for the same picture.
+ISA-L is a little faster still, but now and then gives other bytes for the same image.
 """
 
 import struct

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _ACROSS, _UP = (46, 308), (168, 12)
-"""The plot's edges inside a picture of 320 by 200."""
+"""The plot's edges inside an image of 320 by 200."""
 
 
 class Chart(NamedTuple):

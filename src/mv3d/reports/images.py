@@ -1,4 +1,4 @@
-"""Small pictures of stored samples."""
+"""Thumbnails of stored samples."""
 
 import base64
 import io
@@ -34,22 +34,22 @@ def cloud_image(points: NDArray[np.float32], camera: NDArray[np.float64]) -> Ima
     return image.reduce(2)
 
 
-def data_uri(pictures: list[Image.Image]) -> str:
-    """The pictures side by side, for a page that needs no other file."""
-    strip = Image.fromarray(np.hstack([np.asarray(picture.convert("RGB")) for picture in pictures]))
+def data_uri(images: list[Image.Image]) -> str:
+    """The images side by side, for a page that needs no other file."""
+    strip = Image.fromarray(np.hstack([np.asarray(image.convert("RGB")) for image in images]))
     strip.save(file := io.BytesIO(), "jpeg", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def captioned_sheet(tiles: list[tuple[Image.Image | None, list[str]]], side: int, across: int = 6) -> Image.Image:
-    """Pictures in rows, each above up to three lines of text. None stands for a file that is gone."""
+    """Images in rows, each above up to three lines of text. None stands for a file that is gone."""
     font, height = ImageFont.load_default(14), side + 64
     sheet = Image.new("RGB", (side * min(across, len(tiles)), height * -(-len(tiles) // across)))
-    for number, (picture, lines) in enumerate(tiles):
+    for number, (image, lines) in enumerate(tiles):
         tile = Image.new("RGB", (side, height))
         pen = ImageDraw.Draw(tile)
-        if picture:
-            tile.paste(picture)
+        if image:
+            tile.paste(image)
         else:
             pen.text((side / 2, side / 2), "no mesh to draw", "gray", font, anchor="mm")
         for row, line in enumerate(lines):

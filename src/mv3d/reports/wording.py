@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _SHOWN = 20
 POSES = {
     "none": "posed as in their files",
-    "upright": "turned at random about the up axis",
+    "upright": "rotated at random about the up axis",
     "any": "in random poses",
     None: "in unstated poses",
 }
