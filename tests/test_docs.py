@@ -5,10 +5,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pytest
 import trimesh
-from scenes import write_collection
+from scenes import need, write_collection
 
+import mv3d
 from mv3d.cli.flags import parse
 from mv3d.cli.main import COMMANDS, main
 from mv3d.geometry.generated import generate
@@ -51,8 +53,11 @@ def desk(tmp_path_factory):
     for number, path in enumerate(paths):
         trimesh.load(path).export(folder / f"job/{path.stem}.{'stl' if number % 2 else 'obj'}")
         rows.append(f"{path.stem},{path.parent.name}")
-    for name in ("job.csv", "parts.csv"):
-        (folder / name).write_text("\n".join(rows))
+    (folder / "parts.csv").write_text("\n".join(rows))
+    workbook = openpyxl.Workbook()
+    for row in ["Part file,Category", *rows[1:]]:
+        workbook.active.append(row.split(","))
+    workbook.save(folder / "job.xlsx")
     trimesh.Trimesh((gear := generate("gear", 50)).vertices, gear.faces).export(folder / "new.stl")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -83,3 +88,35 @@ def test_each_message_that_troubleshooting_explains_is_in_the_source():
     source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in (ROOT / "src").rglob("*.py")))
     messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert messages and [message for message in messages if message not in source] == []
+
+
+@pytest.fixture(scope="module")
+def reference():
+    need("sphinx")
+    return {page: "\n".join(make()) for page, make in need("reference").PAGES.items()}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_gives_a_command_the_flags_that_its_help_does(name, reference, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    offered = re.findall(r"(?m)^\W (?:--[\w-]+, )?(--[\w-]+)", capsys.readouterr().out)
+    section = reference["docs/commands"].split(f"## mv3d {name}\n")[1].split("\n## ")[0]
+    assert sorted(re.findall(r"(?m)^`(--[\w-]+)", section)) == sorted(offered) != []
+
+
+def test_the_reference_has_every_public_name_and_what_load_and_open_index_return(reference):
+    names = re.findall(r"(?:mv3d\.|autoclass:: )(\w+)(?![\w.])", reference["docs/api"])
+    assert {*mv3d.__all__, "Classifier", "Prediction", "Index", "Match", "Scores"} - set(names) == set()
+
+
+@pytest.mark.parametrize(("figure", "models"), [("view-gcn", None), ("pvrnet", None), ("baselines", "mvcnn dgcnn")])
+def test_a_figure_names_attributes_and_classes_that_its_model_has(figure, models):
+    drawn = set(re.findall(r">([\w.]+): ([A-Z]\w+)<", (ROOT / f"docs/figures/{figure}.svg").read_text()))
+    built = {
+        (name.replace("extractors", "encoders"), type(module).__name__)
+        for model in (models or figure).split()
+        for name, module in mv3d.build_model(model, 2, backbone="test_resnet", pretrained=False).named_modules()
+    }
+    assert len(drawn) > 5 and drawn - built == set()
