@@ -150,7 +150,7 @@ class Bench:
                 show("finding that finished", functools.partial(render, meshes, out))
 
     def collection(self, count):
-        """Ten classes and no splits, with sizes so alike that the scan must read every file for duplicates."""
+        """Ten classes and no splits, so that the scan must read every file to keep copies together."""
         folder, text = Path(tempfile.mkdtemp(dir=self.scratch)), off_text(CUBE)
         for number in range(count):
             (folder / str(number % 10)).mkdir(exist_ok=True)

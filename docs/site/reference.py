@@ -123,7 +123,7 @@ def api():
         yield (
             f"```{{function}} mv3d.{command.function}(settings=None, **keywords) -> {returned}\n"
             f"{' '.join(function.__doc__.split())}\n\n"
-            f"Takes a `mv3d.{settings.__name__}`, or its fields, which are the flags of "
+            f"Takes `mv3d.{settings.__name__}`, or its fields, which are the flags of "
             f"[`mv3d {name}`](commands.md#mv3d-{name}): {keywords}.\n```"
         )
     for title in ("Runs, indexes and single shapes", "Models, loops and plug-ins", "Errors"):

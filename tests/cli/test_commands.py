@@ -37,7 +37,7 @@ def test_refused_meshes_are_listed_as_text_and_give_status_3(tmp_path, capsys, m
         ("render --config cube --mesh-dir {}/meshes", 2, "Choose from: circle, dodecahedron"),
         ("render --config circle --mesh-dir {}/meshes --shading color --backend cpu", 2, "cannot draw --shading color"),
         ("scan --mesh-dir {}/meshes --labels nothing.csv", 2, "Check --labels"),
-        ("import-images {}/meshes --config circle", 2, "no pictures"),
+        ("import-images {}/meshes --config circle", 2, "names like chair_0001_001.png"),
         ("render --config circle --mesh-dir {}/meshes --size 5000", 2, "from 8 to 4,096"),
         ("render --config circle --mesh-dir {}/meshes --shard-slice 4/4", 2, "from 0 to N-1"),
         ("render --config circle --mesh-dir {}/nowhere", 2, "Check --mesh-dir"),
