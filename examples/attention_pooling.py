@@ -28,7 +28,7 @@ mv3d.register_model("attention", AttentionPool, inputs=["views"])
 if __name__ == "__main__":
     data, out, backbone = sys.argv[1], Path(sys.argv[2]), next(iter(sys.argv[3:]), None)
     common = {"data": data, "preset": "quick", "backbone": backbone}
-    mv3d.train(mv3d.TrainSettings(model="mvcnn", out=out / "mvcnn", **common))
-    mv3d.train(mv3d.TrainSettings(model="attention", out=out / "attention", start_from=[out / "mvcnn"], **common))
-    gain = mv3d.compare(mv3d.CompareSettings(first=out / "attention", second=out / "mvcnn")).accuracy
+    mv3d.train(model="mvcnn", out=out / "mvcnn", **common)
+    mv3d.train(model="attention", out=out / "attention", start_from=(out / "mvcnn",), **common)
+    gain = mv3d.compare(first=out / "attention", second=out / "mvcnn").accuracy
     print(f"attention {gain.first:.0%}, MVCNN {gain.second:.0%}; the difference lies in {gain.interval}")

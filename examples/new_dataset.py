@@ -24,25 +24,15 @@ for label, make in makers.items():
     for size in range(4, 16):
         make(size).export(parts / label / f"{label}_{size}.stl")
 
-mv3d.render_views(mv3d.RenderSettings(mesh_dir=parts, out=data, config="circle", size=32))
+mv3d.render_views(mesh_dir=parts, out=data, config="circle", size=32)
 # Without `backbone` and `pretrained`, the preset's weights are downloaded, which is what real parts need.
-mv3d.train(
-    mv3d.TrainSettings(
-        model="mvcnn",
-        data=data,
-        out=run,
-        preset="quick",
-        backbone="test_resnet",
-        pretrained=False,
-        epochs=20,
-        batch_size=6,
-    )
-)
-print(f"accuracy: {mv3d.evaluate(mv3d.EvalSettings(run=run)).accuracy:.0%}")
+small = {"backbone": "test_resnet", "pretrained": False}
+mv3d.train(model="mvcnn", data=data, out=run, preset="quick", epochs=20, batch_size=6, **small)
+print(f"accuracy: {mv3d.evaluate(run=run).accuracy:.0%}")
 
 new_part = makers["washer"](9.2)
 print("class:", mv3d.load(run).predict(new_part).label)
 
-mv3d.index(mv3d.IndexSettings(run=run, mesh_dir=parts, out=out / "index"))
+mv3d.index(run=run, mesh_dir=parts, out=out / "index")
 for match in mv3d.open_index(out / "index").search(new_part, size_within=1.05).results:
     print("similar:", match.source)

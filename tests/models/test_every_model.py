@@ -76,6 +76,27 @@ def test_backbones_take_any_size_and_report_their_width(name, size, width):
     assert backbone(torch.rand(2, 3, 1, size, size)).shape == (2, 3, backbone.width) == (2, 3, width)
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *(
+            (name, True)
+            for name in ("cait_xxs24_224", "convit_tiny", "coat_lite_tiny", "twins_pcpvt_small", "test_vit")
+        ),
+        *((name, False) for name in ("resnet50_clip", "lambda_resnet26t", "test_convnext", "test_resnet")),
+    ],
+)
+def test_a_transformer_is_known_by_what_it_computes(name, expected):
+    assert Backbone(name, 64, pretrained=False).is_transformer is expected
+
+
+def test_a_backbone_with_3d_convolutions_is_trained_in_channels_last():
+    backbone = Backbone("lambda_resnet26t", 32, pretrained=False)
+    backbone(torch.rand(2, 2, 1, 32, 32)).square().sum().backward()
+    assert any(weight.ndim == 5 for weight in backbone.parameters())
+    assert all(weight.grad.isfinite().all() for weight in backbone.parameters())
+
+
 def test_only_attention_that_is_trained_in_bfloat16_on_a_cpu_is_not_fused():
     torch.manual_seed(0)
     backbone, views = Backbone("test_vit", 32, pretrained=False), torch.rand(2, 2, 1, 32, 32)
@@ -140,7 +161,7 @@ def test_a_folder_of_pickles_or_of_a_changed_architecture_is_refused(tmp_path):
             Backbone(f"local-dir:{tmp_path / folder}", 64, pretrained=True)
 
 
-def test_pictures_that_shrink_to_one_pixel_get_true_gradients_under_mixed_precision():
+def test_images_that_shrink_to_one_pixel_get_true_gradients_under_mixed_precision():
     torch.manual_seed(0)
     backbone, views, gradients = Backbone("test_resnet", 16, pretrained=False), torch.rand(12, 4, 3, 16, 16), []
     for is_mixed in (False, True):

@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import socket
@@ -7,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from runs import evaluate, train, weights
+from runs import evaluate, metrics, train, weights
 
 import mv3d
 from mv3d.training.trainer import Trainer
@@ -16,8 +15,7 @@ FLAGS = "--backbone test_resnet --no-pretrained --device cpu --views views-circl
 
 
 def history(run):
-    with (run / "metrics.csv").open() as file:
-        return [(row["stage"], row["epoch"], row["loss"], row["val_loss"]) for row in csv.DictReader(file)]
+    return [(row["stage"], row["epoch"], row["loss"], row["val_loss"]) for row in metrics(run)]
 
 
 def fail_after(monkeypatch, steps, fault):

@@ -41,7 +41,7 @@ def test_a_shape_with_a_swapped_cloud_counts_half_as_each_of_its_two_classes(pas
     ("backbone", "dgcnn", "freeze", "share"),
     [(0.6, 0.8, False, 0.5), (0.8, 1.4, False, 0), (1.4, 0.8, False, 0), (0.6, 0.6, True, 0)],
 )
-def test_clouds_are_swapped_only_after_both_extractors_learnt_about_equally(
+def test_clouds_are_swapped_only_after_both_encoders_learnt_about_equally(
     prepared, tmp_path, monkeypatch, backbone, dgcnn, freeze, share
 ):
     losses, shares = {"backbone": backbone, "dgcnn": dgcnn, "head": 1.0}, {}

@@ -2,9 +2,11 @@ import json
 import statistics
 from collections import Counter
 
+import numpy as np
 import pytest
+import timm
 import torch
-from runs import SMALL, evaluate, train, weights
+from runs import SMALL, evaluate, metrics, train, weights
 
 import mv3d
 from mv3d.datasets.catalog import open_catalog
@@ -71,6 +73,51 @@ def test_a_sweep_shares_first_stages_changes_no_weight_by_it_and_resumes(prepare
     assert len((tmp_path / "out/table.csv").read_text().splitlines()) == 4
     with pytest.raises(mv3d.UsageError, match="--epochs 1, not 2"):
         mv3d.sweep(mv3d.SweepSettings(**common, **SMALL | {"epochs": 2}))
+
+
+def sweep(prepared, folder, rows, **settings):
+    (folder / "set.toml").write_text(rows)
+    common = {"data": prepared / "data", "out": folder / "out", "views": "views-circle-32"}
+    return mv3d.sweep(set=folder / "set.toml", **common | SMALL | settings)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_backbones_with_equal_weights_and_other_layers_share_nothing(prepared, tmp_path, monkeypatch, freeze):
+    """Blur pooling has no weights. Both networks are made narrow, to be quick."""
+    create, names = timm.create_model, ("resnet18", "resnetblur18")
+    narrow = {"channels": (8, 8, 8, 8), "layers": (1, 1, 1, 1)}
+    monkeypatch.setattr(timm, "create_model", lambda name, **options: create(name, **options | narrow))
+    rows = "".join(f'[{name}]\nmodel = "mvcnn"\nbackbone = "{name}"\n' for name in names)
+    sweep(prepared, tmp_path, rows, freeze=freeze)
+    train(prepared, tmp_path / "alone", backbone="resnetblur18", freeze=freeze)
+    evaluate(tmp_path / "alone")
+    runs = [*(tmp_path / f"out/{name}/seed-0" for name in names), tmp_path / "alone"]
+    plain, blurred, alone = (np.load(run / "eval-test/predictions.npz")["logits"] for run in runs)
+    assert np.allclose(blurred, alone, atol=1e-5) and not np.allclose(blurred, plain, atol=1e-4)
+
+
+def test_rows_vary_any_value_of_the_recipe_and_each_ends_as_it_would_alone(prepared, tmp_path):
+    rows = {
+        "plain": ("", {}),
+        "fast": ("lr = 0.01", {"lr": 0.01}),
+        "sharp": ("label_smoothing = 0.0", {"override": "label_smoothing=0"}),
+        "long": ("head.epochs = 2\nhead.decay = [0.5, 1]", {"override": ["head.epochs=2", "head.decay=[0.5, 1]"]}),
+        "small": ("image_size = 24", {"image_size": 24}),
+        "all": ("validate = false", {"override": "validate=false"}),
+    }
+    sweep(prepared, tmp_path, "".join(f'[{name}]\nmodel = "mvcnn"\n{text}\n' for name, (text, _) in rows.items()))
+    for name, (_, settings) in rows.items():
+        train(prepared, tmp_path / name, **settings)
+        torch.testing.assert_close(weights(tmp_path / f"out/{name}/seed-0"), weights(tmp_path / name), rtol=0, atol=0)
+    assert len({metrics(tmp_path / name)[-1]["loss"] for name in rows}) == len(rows)
+    with pytest.raises(mv3d.UsageError, match=r"label_smoothing=0\.0.*label_smoothing=0\.2"):
+        sweep(prepared, tmp_path, '[sharp]\nmodel = "mvcnn"\nlabel_smoothing = 0.2')
+
+
+def test_a_faulty_last_row_is_refused_before_the_first_is_trained(prepared, tmp_path):
+    with pytest.raises(mv3d.UsageError, match="stage haed"):
+        sweep(prepared, tmp_path, '[a]\nmodel = "mvcnn"\n[b]\nmodel = "mvcnn"\nhaed.epochs = 2')
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_sweep_of_an_earlier_recipe_gives_its_table_but_takes_no_more_seeds(prepared, tmp_path):

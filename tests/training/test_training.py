@@ -1,27 +1,35 @@
 import copy
-import csv
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
+import timm
 import torch
-from runs import evaluate, train, weights
+from runs import evaluate, metrics, train, weights
 from scenes import write_mesh
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mv3d
 from mv3d.datasets.catalog import key_of, open_catalog
 from mv3d.datasets.columns import find_column
-from mv3d.models import MODELS
+from mv3d.models import Parts
 from mv3d.models.backbones import Backbone
+from mv3d.models.base import LinearProbe
+from mv3d.models.losses import LOSSES
+from mv3d.models.mvcnn import MVCNN
 from mv3d.runs.devices import choose_hardware
+from mv3d.settings.architecture import Architecture
 from mv3d.storage.folder import Folder
+from mv3d.training import compiling, loop
 from mv3d.training.planning import make_plan
 from mv3d.training.presets import ModelFacts, paper
 from mv3d.training.request import resolve
 from mv3d.training.splits import divide
 from mv3d.training.stages import Stage
 from mv3d.training.trainer import Trainer
+
+CPU = choose_hardware("cpu", exact=True)
 
 
 @pytest.mark.parametrize(
@@ -37,8 +45,7 @@ from mv3d.training.trainer import Trainer
 )
 def test_one_command_runs_all_the_stages_of_a_preset(prepared, tmp_path, model, preset, stages):
     record = train(prepared, tmp_path, model, preset=preset)
-    with (tmp_path / "metrics.csv").open() as file:
-        assert [row["stage"] for row in csv.DictReader(file)] == stages
+    assert [row["stage"] for row in metrics(tmp_path)] == stages
     assert len(record["validation_keys"]) == (0 if preset == "paper" else 3)
     assert evaluate(tmp_path).scored == 6
 
@@ -53,11 +60,33 @@ def test_a_run_learns_and_its_folder_says_how_it_was_made(run, prepared):
     assert evaluate(run).accuracy >= 5 / 6
 
 
-def test_the_saved_weights_are_those_of_the_best_validation_epoch(run):
-    with (run / "metrics.csv").open() as file:
-        best = min(
-            (row for row in csv.DictReader(file) if row["stage"] == "head"), key=lambda row: float(row["val_loss"])
-        )
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_each_stage_ends_with_the_weights_of_its_best_validation_epoch(prepared, tmp_path, monkeypatch, is_resumed):
+    losses, states, validated = {"backbone": [3, 1, 2, 4], "head": [2, 1, 1, 3]}, {}, loop._validated
+
+    def scripted(epoch, trainer, *given):
+        states[epoch.stage, epoch.epoch] = copy.deepcopy(trainer.network.state_dict())
+        return validated(epoch, trainer, *given)._replace(val_loss=losses[epoch.stage][epoch.epoch - 1])
+
+    class Stop(mv3d.Callback):
+        def on_epoch(self, epoch, network):
+            if (epoch.stage, epoch.epoch) == ("backbone", 3):
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "_validated", scripted)
+    if is_resumed:
+        with pytest.raises(KeyboardInterrupt):
+            train(prepared, tmp_path, epochs=4, callbacks=Stop())
+    train(prepared, tmp_path, epochs=4)
+    saved, stem = weights(tmp_path), "extractors.views.net.conv1.0.weight"
+    torch.testing.assert_close(saved, states["head", 3], rtol=0, atol=0)
+    assert all(torch.equal(saved[name], states["backbone", 2][name]) for name in saved if "extractors" in name)
+    assert not torch.equal(saved[stem], states["backbone", 4][stem])
+    assert not torch.equal(saved["classify.weight"], states["head", 4]["classify.weight"])
+
+
+def test_the_validation_accuracy_of_the_kept_epoch_is_what_eval_gives(run):
+    best = min((row for row in metrics(run) if row["stage"] == "head"), key=lambda row: float(row["val_loss"]))
     scores = evaluate(run, split="val")
     assert (scores.scored, scores.accuracy) == (3, float(best["val_accuracy"]))
 
@@ -83,21 +112,6 @@ def test_duplicates_never_straddle_the_validation_split(tmp_path):
     held = divide(open_catalog(dataset), columns, True, settings).validation
     numbers = {key_of(f"{kind}/train/{n}.off"): (kind, n % 10) for kind in ("bottle", "gear") for n in range(30)}
     assert len(held) == 6 and len({numbers[entry.key] for entry in held}) == 2
-
-
-def test_pvrnet_starts_from_existing_runs_and_its_head_stage_leaves_them_as_they_are(run, prepared, tmp_path):
-    train(prepared, tmp_path / "dgcnn", "dgcnn")
-    record = train(prepared, tmp_path / "pvr", "pvrnet", start_from=(run, tmp_path / "dgcnn"))
-    assert [stage["name"] for stage in record["stages"]] == ["head"]
-    before, after = weights(run) | weights(tmp_path / "dgcnn"), weights(tmp_path / "pvr")
-    assert all(torch.equal(after[name], before[name]) for name in after if name.startswith("extractors."))
-
-
-def test_a_run_that_saw_the_validation_shapes_cannot_start_another(prepared, tmp_path):
-    train(prepared, tmp_path / "all", "dgcnn", preset="paper")
-    with pytest.raises(mv3d.UsageError, match="holds out for validation"):
-        train(prepared, tmp_path / "pvr", "pvrnet", start_from=(tmp_path / "all",))
-    assert train(prepared, tmp_path / "pvr")["model"] == "mvcnn"  # the refused command left its folder usable
 
 
 def test_neither_a_finished_run_nor_other_files_are_overwritten(run, prepared, tmp_path):
@@ -154,39 +168,110 @@ def test_accumulation_gives_the_whole_batchs_step(passes):
     stage = Stage(name="", model="", epochs=1, batch_size=7, learning_rate=0.1, optimizer="sgd")
     inputs, results = {"views": torch.rand(7, 2, 1, 32, 32).double()}, []
     for count in (1, passes):
-        trainer = Trainer(copy.deepcopy(model), stage, choose_hardware("cpu", exact=True), passes=count)
+        trainer = Trainer(copy.deepcopy(model), stage, CPU, passes=count)
         results.append([trainer.step(inputs, torch.arange(7) % 3), *trainer.network.parameters()])
     torch.testing.assert_close(*results)
 
 
-def test_a_small_dataset_gets_more_epochs_and_a_transformer_a_gentler_start(prepared):
-    def stages(**settings):
-        own = mv3d.TrainSettings(
-            model="mvcnn", data=prepared / "data", views="views-circle-32", pretrained=False, **settings
-        )
-        return make_plan(resolve(own), choose_hardware("cpu")).stages
-
-    assert all(stage.epochs * (21 // stage.batch_size) >= 100 for stage in stages(backbone="test_resnet"))
-    assert [Backbone(name, 32, False).is_transformer for name in ("test_vit", "test_resnet")] == [True, False]
+def test_a_small_dataset_gets_30_steps_for_each_epoch_of_the_preset(prepared):
+    settings = {"views": "views-circle-32", "backbone": "test_resnet", "pretrained": False}
+    plan = make_plan(resolve(mv3d.TrainSettings(model="mvcnn", data=prepared / "data", **settings)), CPU)
+    assert [(stage.epochs, stage.batch_size) for stage in plan.stages] == [(180, 16), (180, 21)]
 
 
-def test_a_model_from_outside_is_trained_scored_and_loaded(prepared, tmp_path, monkeypatch):
-    class Sum(mv3d.Network):
-        def __init__(self, parts):
-            super().__init__(views=parts.views)
-            self.classify = torch.nn.Linear(parts.views.width, parts.classes)
+class FirstStep(mv3d.Callback):
+    """Keeps the weights after one step, and ends the run."""
 
-        def head(self, features):
-            return mv3d.Output(self.classify(pooled := features["views"].sum(dim=1)), pooled)
+    def on_step(self, step, network):
+        self.network = network
+        raise KeyboardInterrupt
 
-    mv3d.register_model("sum", Sum)
+
+@pytest.mark.parametrize(
+    ("backbone", "pretrained", "frozen", "lr"),
+    [("test_vit", True, 2 / 3, 1e-4), ("test_resnet", True, 0, 3e-4), ("test_vit", False, 0, 1e-3)],
+)
+def test_a_pretrained_transformer_keeps_its_start_and_learns_slowly(
+    prepared, tmp_path, backbone, pretrained, frozen, lr
+):
+    """Adam's first step moves a weight by the learning rate."""
+    timm.models._hub.save_for_hf(timm.create_model(backbone), tmp_path / "hub", safe_serialization=True)
+    settings = {"backbone": f"local-dir:{tmp_path / 'hub'}", "pretrained": pretrained, "weight_decay": 0}
+    with pytest.raises(KeyboardInterrupt):
+        train(prepared, tmp_path / "run", callbacks=(first := FirstStep()), **settings)
+    before = Parts(Architecture(3, settings["backbone"], 32), pretrained, seed=0).views
+    pairs = zip(before.parameters(), first.network.encoders["views"].parameters(), strict=True)
+    moves = torch.cat([(new - old).abs().max().expand(old.numel()) for old, new in pairs])
+    assert moves.max().item() == pytest.approx(lr, rel=0.01)
+    assert moves.nonzero()[0].item() / len(moves) == pytest.approx(frozen, abs=0.08)
+
+
+@pytest.mark.parametrize(("has_instructions", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_steps_use_mixed_precision_where_the_processor_has_it_and_eval_never_does(
+    prepared, tmp_path, monkeypatch, has_instructions, dtype
+):
+    seen, head = set(), MVCNN.head
+
+    def watched(network, features):
+        seen.add(((output := head(network, features)).logits.dtype, network.training))
+        return output
+
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
+    monkeypatch.setattr(MVCNN, "head", watched)
+    train(prepared, tmp_path)
+    assert seen == {(dtype, True), (dtype, False)}
+    assert {value.dtype for value in weights(tmp_path).values()} == {torch.float32, torch.int64}
+    seen.clear()
+    evaluate(tmp_path)
+    assert seen == {(torch.float32, False)}
+
+
+def test_sgd_goes_on_as_if_new_after_the_gradient_scaler_skips_the_first_step():
+    torch.manual_seed(0)
+    model, features = LinearProbe("x", SimpleEncoder(), 3), torch.randn(6, 4) / 100
+    stage = Stage(name="", epochs=1, batch_size=6, learning_rate=0.1, optimizer="sgd", weight_decay=0)
+    trainer = Trainer(copy.deepcopy(model), stage, replace(CPU, half=torch.float16))
+    torch.use_deterministic_algorithms(True)  # which fills uninitialised memory with NaN
     try:
-        train(prepared, tmp_path, "sum")
-        assert evaluate(tmp_path).scored == 6 and isinstance(mv3d.load(tmp_path).network, Sum)
+        trainer.step({"x": features * 1e5}, torch.arange(6) % 3)
+        torch.testing.assert_close(trainer.network.state_dict(), model.state_dict(), rtol=0, atol=0)
+        trainer.step({"x": features}, torch.zeros(6, dtype=torch.long))
     finally:
-        del MODELS["sum"]
-    with pytest.raises(mv3d.UsageError, match="register_model"):
-        mv3d.load(tmp_path)
+        torch.use_deterministic_algorithms(False)
+    torch.nn.functional.cross_entropy(model.classify(features), torch.zeros(6, dtype=torch.long)).backward()
+    expected = [weight - 0.1 * weight.grad for weight in model.parameters()]
+    torch.testing.assert_close(list(trainer.network.parameters()), expected, atol=2e-4, rtol=0)
+
+
+class SimpleEncoder(torch.nn.Identity):
+    width = 4
+
+
+def test_each_class_weighs_the_same_in_the_loss(tmp_path, monkeypatch):
+    for kind, count in (("bottle", 2), ("gear", 4)):
+        for number in range(count):
+            write_mesh(tmp_path / f"meshes/{kind}/train/{number}.off", kind, number)
+    mv3d.sample_points(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", points=8, workers=1)
+    monkeypatch.setitem(LOSSES, "is-gear", lambda output, labels: labels + 0 * output.logits.sum(dim=1))
+    for preset, share in (("quick", 1 / 2), ("paper", 4 / 6)):
+        train(tmp_path, tmp_path / preset, "dgcnn", preset=preset, loss="is-gear")
+        assert float(metrics(tmp_path / preset)[0]["loss"]) == pytest.approx(share)
+
+
+@pytest.mark.slow
+def test_without_a_compiler_auto_trains_eagerly_and_always_is_an_error(prepared, tmp_path, monkeypatch, caplog):
+    from torch._inductor import config
+
+    monkeypatch.setattr(compiling, "_DEVICES_THAT_GAIN", ("cpu",))
+    monkeypatch.setattr(compiling, "_STEPS_THAT_REPAY_COMPILING", 1)
+    monkeypatch.setattr(compiling, "_compiler_problem", compiling._compiler_problem.__wrapped__)
+    with config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}), caplog.at_level("INFO", "mv3d"):
+        train(prepared, tmp_path / "auto", epochs=2)
+        with pytest.raises(mv3d.Mv3dError, match=r"Install a C\+\+ compiler"):
+            train(prepared, tmp_path / "always", compile="always")
+    assert "Training without torch.compile" in caplog.text
+    train(prepared, tmp_path / "never", epochs=2, compile="never")
+    torch.testing.assert_close(weights(tmp_path / "auto"), weights(tmp_path / "never"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("optimizer", "share"), [("adamw", 0.02), ("adam", 1)])
@@ -195,7 +280,7 @@ def test_relation_layers_learn_slowly_under_adamw_and_keep_their_place_in_checkp
     model = mv3d.build_model("pvrnet", 3, backbone="test_resnet", pretrained=False, image_size=32)
     recipe = {"optimizer": optimizer, "learning_rate": 0.1, "weight_decay": 0.0, "encoder_lr_scale": 0}
     stage = Stage(name="head", model="pvrnet", epochs=1, batch_size=3, **recipe)
-    trainer, before = Trainer(model, stage, choose_hardware("cpu", exact=True)), copy.deepcopy(model.state_dict())
+    trainer, before = Trainer(model, stage, CPU), copy.deepcopy(model.state_dict())
     features = {"views": torch.randn(3, 12, model.encoders["views"].width), "points": torch.randn(3, 1024)}
     trainer.step(features, torch.arange(3))
 

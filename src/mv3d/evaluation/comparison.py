@@ -42,12 +42,12 @@ def compare_predictions(a: Predictions, b: Predictions, first_name: str, second_
 
 
 def _test_set_difference(a: Predictions, b: Predictions) -> str | None:
-    first, second = ({key: own.classes[i] for key, i in zip(own.keys, own.labels, strict=True)} for own in (a, b))
+    first, second = ({key: side.classes[i] for key, i in zip(side.keys, side.labels, strict=True)} for side in (a, b))
     if odd := first.keys() ^ second.keys():
         return f"{len(odd):,} shapes are in only one of them"
     if first != second:
         return "their labels differ"
     for name, cause in (("rotate", "their poses differ"), ("shapes", "their files differ")):
-        if len({own.about.get(name) for own in (a, b)} - {None}) > 1:
+        if len({side.about.get(name) for side in (a, b)} - {None}) > 1:
             return cause
     return None

@@ -45,18 +45,18 @@ class Predictions:
 def predictions_of(
     outputs: dict[str, NDArray], entries: list[Entry], catalog: Catalog, classes: Sequence[str], **about: Any
 ) -> Predictions:
-    sources, own = {shape.key: shape.source for shape in catalog.shapes}, dict(outputs)
-    del own["descriptors"]
+    sources, arrays = {shape.key: shape.source for shape in catalog.shapes}, dict(outputs)
+    del arrays["descriptors"]
     files = sorted((entry.key, min(sample.source_sha256 for sample in entry.samples.values())) for entry in entries)
     return Predictions(
         [entry.key for entry in entries],
         [sources[entry.key] for entry in entries],
         list(classes),
-        own.pop("labels"),
-        own.pop("logits"),
-        own.pop("embeddings"),
+        arrays.pop("labels"),
+        arrays.pop("logits"),
+        arrays.pop("embeddings"),
         about={"listed": len(entries), "rotate": catalog.rotate, "shapes": digest(files)} | about,
-        explanation=own,
+        explanation=arrays,
     )
 
 
@@ -128,8 +128,8 @@ def _look_up(given: list[str], catalog: Catalog, split: str, file: str) -> tuple
     listed = [shape for shape in catalog.shapes if shape.split == split and shape.label]
     paths = [PurePosixPath(canonical_path(shape.source)) for shape in listed]
     names = [{shape.key, str(path), path.name, path.stem} for shape, path in zip(listed, paths, strict=True)]
-    counts = Counter(name for own in names for name in own)
-    called = {name: shape for shape, own in zip(listed, names, strict=True) for name in own if counts[name] == 1}
+    counts = Counter(name for aliases in names for name in aliases)
+    called = {name: shape for shape, known in zip(listed, names, strict=True) for name in known if counts[name] == 1}
     given = [canonical_path(name) for name in given]
     if unknown := [name for name in given if name not in called]:
         raise UsageError(f"{file} has keys that name no single labelled shape of {split}: {some(unknown)}.")

@@ -77,7 +77,7 @@ def score_ranked_lists(results: Folder, labels: str) -> Shrec17Scores:
         except UnicodeDecodeError as error:
             raise UsageError(f"{folder / name} is not text in UTF-8. Save it as that.") from error
         ids = dict.fromkeys(_id(words[0]) for words in [words for words in map(str.split, lines) if words][:DEPTH])
-        return np.array([numbers[own] for own in ids if own in numbers], np.intp)
+        return np.array([numbers[name] for name in ids if name in numbers], np.intp)
 
     micro, macro, _ = score_lists(synsets, ((numbers[name], ranked(name)) for name in queries))
     return Shrec17Scores(str(folder), len(queries), len(rows), micro, macro)

@@ -84,9 +84,9 @@ def _neighbours(predictions: Predictions, query: int) -> list[int]:
 
 def _explanation(predictions: Predictions, row: int, column: Column) -> dict[str, list[tuple[int, str]]]:
     """Rows of views, each view with a caption."""
-    own = {name: values[row] for name, values in predictions.explanation.items()}
-    if (scores := own.get("relation_scores")) is not None:
-        return {"by relation score": [(view, f"{scores[view]:.5f}") for view in own["view_order"].tolist()]}
-    levels = [views.tolist() for name, views in own.items() if name.startswith("level_")]
+    shown = {name: values[row] for name, values in predictions.explanation.items()}
+    if (scores := shown.get("relation_scores")) is not None:
+        return {"by relation score": [(view, f"{scores[view]:.5f}") for view in shown["view_order"].tolist()]}
+    levels = [views.tolist() for name, views in shown.items() if name.startswith("level_")]
     levels = [list(range(view_count(column.config))), *levels] if levels else []
     return {f"level {level}": [(view, str(view)) for view in views] for level, views in enumerate(levels)}

@@ -78,7 +78,7 @@ def _with_all_cameras(config: ColumnConfig, conditions: list[Condition]) -> tupl
     def cameras(views: ColumnConfig) -> list[tuple[list, list]]:
         return list(zip(views["cameras"]["world_to_camera"], views["cameras"]["intrinsics"], strict=True))
 
-    alike = (own.column_configs[VIEWS] for own in conditions)
+    alike = (condition.column_configs[VIEWS] for condition in conditions)
     listed = [c for views in alike if views["normalisation"] == config["normalisation"] for c in cameras(views)]
     distinct = [camera for number, camera in enumerate(listed) if camera not in listed[:number]]
     poses, intrinsics = map(list, zip(*distinct, strict=True))

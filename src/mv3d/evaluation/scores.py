@@ -80,14 +80,14 @@ def score(predictions: Predictions) -> Scores:
         shrec17={"micro": micro, "macro": macro},
         classes=classes,
         confusion=confusion.tolist(),
-        precision_recall={name: own.curve for name, own in retrieval.items() if own.curve} | {"shrec17": curve},
+        precision_recall={name: found.curve for name, found in retrieval.items() if found.curve} | {"shrec17": curve},
     )
 
 
 def save_tables(folder: Folder, scores: Scores) -> None:
-    names, curves = [own.label for own in scores.classes], scores.precision_recall
+    names, curves = [row.label for row in scores.classes], scores.precision_recall
     tables = {
-        "classes": [vars(scores.classes[0]).keys(), *(vars(own).values() for own in scores.classes)],
+        "classes": [vars(scores.classes[0]).keys(), *(vars(row).values() for row in scores.classes)],
         "confusion": [["true", *names], *([name, *row] for name, row in zip(names, scores.confusion, strict=True))],
         "precision-recall": [["recall", *curves], *zip(RECALLS.round(2).tolist(), *curves.values(), strict=True)],
     }

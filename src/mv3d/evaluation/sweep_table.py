@@ -36,13 +36,13 @@ def sweep_row(
     name: str, scores: list[Scores], right: dict[str, list[bool]], reference: dict[str, list[bool]]
 ) -> SweepRow:
     def mean_and_spread(score: str) -> tuple[Any, float | None]:
-        values = [value for own in scores if (value := getattr(own, score)) is not None]
+        values = [value for run in scores if (value := getattr(run, score)) is not None]
         return statistics.fmean(values) if values else None, statistics.stdev(values) if len(values) > 1 else None
 
     accuracy, spread = mean_and_spread("accuracy")
     paired: tuple[float, ...] = ()
     if right is not reference and right.keys() == reference.keys():
-        gap = paired_difference(*(np.array([np.mean(own[key]) for key in right]) for own in (right, reference)))  # type: ignore[arg-type]
+        gap = paired_difference(*(np.array([np.mean(row[key]) for key in right]) for row in (right, reference)))  # type: ignore[arg-type]
         paired = (gap.difference, *gap.interval)
     interval = wilson_interval(accuracy * len(right), len(right))
     return SweepRow(

@@ -48,11 +48,11 @@ class Parts:
                 if name := self._registered.pop(kind, None):
                     self.encoders[kind] = _with_width(ENCODERS.find(name).build(self), name)
                 else:
-                    self.encoders[kind] = _USUAL_ENCODERS[kind](self)
+                    self.encoders[kind] = _DEFAULT_ENCODERS.find(kind)(self)
         return self.encoders[kind]
 
     def has(self, encoder: nn.Module) -> bool:
-        return any(encoder is own for own in self.encoders.values())
+        return any(encoder is made for made in self.encoders.values())
 
     def reseed(self, name: str) -> None:
         if self.seed is not None:
@@ -77,7 +77,9 @@ def _named(encoder: nn.Module, name: str) -> nn.Module:
     return encoder
 
 
-_USUAL_ENCODERS: dict[str, Callable[[Parts], nn.Module]] = {VIEWS: _backbone, POINTS: lambda _: PointEncoder()}
+_DEFAULT_ENCODERS = Registry[Callable[[Parts], nn.Module]](
+    "input", {VIEWS: _backbone, POINTS: lambda _: PointEncoder()}
+)
 
 
 class Encoder(NamedTuple):
@@ -128,6 +130,8 @@ def build_network(name: str, parts: Parts) -> Network:
     model = find_model(name)
     parts.reseed(name)
     network = model.build(parts)
+    if not isinstance(network, Network):
+        raise UsageError(f"{name} builds a {type(network).__name__}. Make that a subclass of mv3d.Network.")
     if set(network.encoders) != set(model.inputs):
         raise UsageError(
             f"{name} is registered to read {' and '.join(model.inputs)}, but has encoders of "
@@ -166,10 +170,13 @@ def register_input(name: str, make: MakeArray, encoder: Callable[[Parts], nn.Mod
         raise UsageError(f"{name!r} cannot name an input. Choose another word, in lower case.")
     INPUT_KINDS.add(name, RegisteredKind(name, make))
     MODELS.add(name, Model((name,), lambda parts: LinearProbe(name, parts.encoder(name), parts.classes)))
-    _USUAL_ENCODERS[name] = lambda parts: _with_width(encoder(parts), name)
+    _DEFAULT_ENCODERS.add(name, lambda parts: _with_width(encoder(parts), name))
 
 
 def _known_inputs(inputs: Sequence[str], name: str) -> tuple[str, ...]:
-    if not inputs or not set(inputs) <= set(_USUAL_ENCODERS):
-        raise UsageError(f"{name} cannot read {inputs!r}. Give a list of any of: {', '.join(_USUAL_ENCODERS)}.")
-    return tuple(kind for kind in _USUAL_ENCODERS if kind in inputs)
+    """Views first, then points."""
+    if not inputs or isinstance(inputs, str):
+        raise UsageError(f"{name} cannot read {inputs!r}. Give a list of any of: {', '.join(_DEFAULT_ENCODERS)}.")
+    for kind in inputs:
+        _DEFAULT_ENCODERS.find(kind)
+    return tuple(sorted(set(inputs), key=lambda kind: (kind != VIEWS, kind != POINTS, kind)))

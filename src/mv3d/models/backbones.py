@@ -21,7 +21,7 @@ _ALEXNET_MIN_SIZE = 63
 _LARGEST_PLAIN_SIDE = 256
 """Plain attention's memory grows with the fourth power of the side."""
 _LARGEST_EXACT_SIDE = 16
-"""Such pictures reach a strided convolution as one pixel. In bfloat16 on a CPU, torch 2.14 then gives its weights a
+"""Such images reach a strided convolution as one pixel. In bfloat16 on a CPU, torch 2.14 then gives its weights a
 wrong gradient, which is sometimes not finite."""
 
 
@@ -53,7 +53,7 @@ class Backbone(nn.Module):
         for layer in self.net.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._fused_attention = [own for own in self.net.modules() if getattr(own, "fused_attn", False)]
+        self._fused_attention = [layer for layer in self.net.modules() if getattr(layer, "fused_attn", False)]
         try:
             with torch.no_grad(), AttentionCounter() as attention:
                 self.width: int = self.eval()(torch.zeros(1, 1, 1, image_size, image_size)).shape[-1]
@@ -77,7 +77,7 @@ class Backbone(nn.Module):
         """
         is_slow = torch.is_grad_enabled() and torch.is_autocast_enabled("cpu") and side <= _LARGEST_PLAIN_SIDE
         for layer in self._fused_attention:
-            layer.fused_attn = not (is_slow and any(own.requires_grad for own in layer.parameters()))  # type: ignore[assignment]
+            layer.fused_attn = not (is_slow and any(weight.requires_grad for weight in layer.parameters()))  # type: ignore[assignment]
 
     def encode(self, images: Tensor) -> Tensor:
         if not (self._takes_gray and images.shape[1] == 1):
@@ -85,7 +85,7 @@ class Backbone(nn.Module):
         return self.net(images)
 
     def compile(self, *arguments: Any, **options: Any) -> None:
-        """For a number of pictures, so that stages that group them differently share the compiled code."""
+        """For a number of images, so that stages that group them differently share the compiled code."""
         self.encode = torch.compile(self.encode, *arguments, **options)  # type: ignore[method-assign]
 
     def for_inference(self) -> "Backbone":
@@ -141,7 +141,7 @@ def _is_same_network(net: nn.Module, plain: nn.Module, image_size: int) -> bool:
 
 def _alexnet(image_size: int, pretrained: bool) -> nn.Module:
     if image_size < _ALEXNET_MIN_SIZE:
-        raise UsageError(f"AlexNet needs pictures of at least {_ALEXNET_MIN_SIZE} px. Raise --image-size.")
+        raise UsageError(f"AlexNet needs images of at least {_ALEXNET_MIN_SIZE} px. Raise --image-size.")
     net = torchvision.models.alexnet(weights="IMAGENET1K_V1" if pretrained else None)
     net.classifier[-1] = nn.Identity()
     return net

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional
 
+from mv3d.errors import UsageError
 from mv3d.models.base import Output
 from mv3d.plugins import Registry
 
@@ -25,7 +26,8 @@ def training_loss(
 ) -> Tensor:
     """Cross-entropy or `loss`, plus the side logits' mean (view-GCN's eq. 8). `weights`, by class, average 1."""
     if loss:
-        losses = loss(output, labels)
+        if (losses := loss(output, labels)).shape not in ((), labels.shape):  # it would broadcast in silence
+            raise UsageError(f"The loss has the shape {tuple(losses.shape)}. Return one for each shape, or one in all.")
     else:
         losses = functional.cross_entropy(output.logits, labels, reduction="none", label_smoothing=smoothing)
     if output.side_logits is not None:

@@ -28,7 +28,7 @@ class PairMLP(nn.Module):
 
 
 class PVRNet(Network):
-    # At the full rate, AdamW drives every score to 1, where the sigmoid passes no gradient.
+    # At the full learning rate, AdamW drives every score to 1, where the sigmoid passes no gradient.
     ADAMW_LR_SCALES: ClassVar = {"relate": 0.02}
 
     def __init__(self, backbone: Backbone, encoder: PointEncoder, classes: int, largest_set: int = 4) -> None:

@@ -31,9 +31,9 @@ class LocalConvolution(nn.Module):
         is_edge = torch.zeros_like(distance).scatter(2, neighbours, 1.0)
         if self.edges != "learned":
             return is_edge if self.edges == "binary" else is_edge * (-distance).exp()
-        own, other = torch.broadcast_tensors(cameras[:, :, None], cameras[:, None])
+        centre, other = torch.broadcast_tensors(cameras[:, :, None], cameras[:, None])
         with torch.autocast(cameras.device.type, enabled=False):
-            weights = self.edge_weight(torch.cat([own, other, own - other, distance[..., None]], dim=-1))
+            weights = self.edge_weight(torch.cat([centre, other, centre - other, distance[..., None]], dim=-1))
         return weights[..., 0] * is_edge
 
     def forward(self, features: Tensor, cameras: Tensor, neighbours: Tensor) -> Tensor:
@@ -71,20 +71,50 @@ class SlotLinear(nn.Module):
 
 
 class ViewSampling(nn.Module):
-    def __init__(self, width: int, slots: int, classes: int) -> None:
+    def __init__(self, width: int, slots: int, classes: int, is_trained: bool = True) -> None:
         super().__init__()
+        self.slots, self.is_trained = slots, is_trained
         self.select = nn.Sequential(
             SlotLinear(slots, width, width // 2), _leaky(), SlotLinear(slots, width // 2, classes)
-        )
+        ).requires_grad_(is_trained)  # an argmax passes no gradient
 
-    def forward(self, features: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each slot's candidates (B, S, K), the one that its selector is surest of (eq. 6).
+    def forward(self, features: Tensor, cameras: Tensor, neighbours: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Around each of the farthest views, the neighbour of which that slot's selector is most confident (eq. 6).
 
-        Returns the chosen nodes (B, S) and the selectors' logits (B, S, K, C).
+        Returns the chosen nodes (B, S) and, if the selectors are trained, their logits (B, S·K, C).
         """
+        candidates = pick(neighbours, farthest_views(cameras, self.slots))
         logits = self.select(pick(features, candidates))
-        surest = logits.float().log_softmax(dim=-1).amax(dim=-1).argmax(dim=-1, keepdim=True)
-        return candidates.gather(2, surest)[..., 0], logits
+        best = logits.float().log_softmax(dim=-1).amax(dim=-1).argmax(dim=-1, keepdim=True)
+        return candidates.gather(2, best)[..., 0], [logits.flatten(1, 2)] if self.is_trained else []
+
+
+class FarthestSampling(nn.Module):
+    """The ablation of `ViewSampling`."""
+
+    def __init__(self, slots: int) -> None:
+        super().__init__()
+        self.slots = slots
+
+    def forward(self, features: Tensor, cameras: Tensor, neighbours: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return farthest_views(cameras, self.slots), []
+
+
+class Skipped(nn.Module):
+    """The ablation of a layer on features."""
+
+    def forward(self, features: Tensor, *graph: Tensor) -> Tensor:
+        return features
+
+
+class LevelPool(nn.Module):
+    def __init__(self, after_messages: bool) -> None:
+        super().__init__()
+        self.after_messages = after_messages
+
+    def forward(self, before: Tensor, after: Tensor) -> Tensor:
+        """The maximum over a level's nodes (B, V, D), as they are before or after message passing."""
+        return (after if self.after_messages else before).amax(dim=1)
 
 
 class ViewGCN(Network):
@@ -95,41 +125,43 @@ class ViewGCN(Network):
     ) -> None:
         """cameras: (V, 3) positions, in the order of the views."""
         super().__init__(views=backbone)
-        self.variant = variant = variant or ViewGCNVariant()
+        variant = variant or ViewGCNVariant()
         self.register_buffer("cameras", functional.normalize(cameras.float(), dim=1))
         is_ring = bool(self.cameras[:, 2].max() - self.cameras[:, 2].min() < 1e-4)
         self.neighbourhood = 3 if is_ring else 4
         sizes = level_sizes(len(cameras), variant.levels, variant.sampling_rate)
-        self.coarser = sizes[1:]
         self.project = nn.Identity() if backbone.width == width else nn.Linear(backbone.width, width)
         self.convolutions = nn.ModuleList(
-            LocalConvolution(width, variant.edges) for _ in sizes if variant.local_convolution
+            LocalConvolution(width, variant.edges) if variant.local_convolution else Skipped() for _ in sizes
         )
         # At the last level, messages reach a loss only if they are pooled.
-        heard = sizes if variant.pool_after_messages else self.coarser
-        self.messages = nn.ModuleList(MessagePassing(width) for _ in heard if variant.message_passing)
+        are_heard = [True] * (len(sizes) - 1) + [variant.pool_after_messages]
+        self.messages = nn.ModuleList(
+            MessagePassing(width) if variant.message_passing and is_heard else Skipped() for is_heard in are_heard
+        )
+        self.pool = LevelPool(variant.pool_after_messages)
+        is_selective = variant.coarsening == "selective"
         self.samplings = nn.ModuleList(
-            ViewSampling(width, slots, classes) for slots in self.coarser if variant.coarsening == "selective"
-        ).requires_grad_(variant.view_loss)  # an argmax passes no gradient
+            ViewSampling(width, slots, classes, variant.view_loss) if is_selective else FarthestSampling(slots)
+            for slots in sizes[1:]
+        )
         self.classify = nn.Linear(len(sizes) * width, classes)
 
     def head(self, features: Tensors) -> Output:
         nodes = self.project(features["views"])
         views = torch.arange(len(self.cameras), device=nodes.device).expand(nodes.shape[0], -1)
         pooled, selector_logits, chosen_views = [], [], {}
-        for level, slots in enumerate([*self.coarser, None]):
+        for level, (convolve, pass_messages) in enumerate(zip(self.convolutions, self.messages, strict=True)):
             cameras = self.cameras[views]
             neighbours = neighbourhoods(cameras, self.neighbourhood)
-            mixed = self.convolutions[level](nodes, cameras, neighbours) if self.convolutions else nodes
-            nodes = self.messages[level](mixed) if level < len(self.messages) else mixed
-            pooled.append((nodes if self.variant.pool_after_messages else mixed).amax(dim=1))  # eq. 7
-            if slots:
-                chosen = farthest_views(cameras, slots)
-                if self.samplings:
-                    chosen, logits = self.samplings[level](nodes, pick(neighbours, chosen))
-                    selector_logits.append(logits.flatten(1, 2))
+            mixed = convolve(nodes, cameras, neighbours)  # eq. 1 to 3
+            nodes = pass_messages(mixed)  # eq. 4, 5
+            pooled.append(self.pool(mixed, nodes))  # eq. 7
+            if level < len(self.samplings):
+                chosen, logits = self.samplings[level](nodes, cameras, neighbours)  # eq. 6
+                selector_logits += logits
                 nodes, views = pick(nodes, chosen), views.gather(1, chosen)
                 chosen_views[f"level_{level + 1}_views"] = views
         embedding = torch.cat(pooled, dim=1)
-        side_logits = torch.cat(selector_logits, dim=1) if selector_logits and self.variant.view_loss else None  # eq. 8
+        side_logits = torch.cat(selector_logits, dim=1) if selector_logits else None  # eq. 8
         return Output(self.classify(embedding), embedding, chosen_views, side_logits)

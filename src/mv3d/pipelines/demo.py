@@ -9,7 +9,7 @@ from mv3d.pipelines.columns import render_views, sample_points
 from mv3d.pipelines.evaluate import evaluate
 from mv3d.pipelines.train import train
 from mv3d.runs.record import is_finished
-from mv3d.settings import DemoSettings, EvalSettings, RenderSettings, SampleSettings, TrainSettings
+from mv3d.settings import DemoSettings
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import FolderKind, claim_folder
@@ -41,27 +41,15 @@ def demo(settings: DemoSettings) -> DemoResult:
             name = f"{kind}_{number:04d}.off"
             if not (meshes / kind / name).exists():
                 Folder.at(meshes / kind).write(name, off_text(generate(kind, number)).encode())
-    sample_points(SampleSettings(mesh_dir=meshes, out=dataset))
+    sample_points(mesh_dir=meshes, out=dataset)
 
     scores = []
     for model, rig in (("view-gcn", "dodecahedron"), ("pvrnet", "circle")):
-        views = render_views(RenderSettings(mesh_dir=meshes, out=dataset, config=rig, backend="cpu")).column
+        views = render_views(mesh_dir=meshes, out=dataset, config=rig, backend="cpu").column
         if not is_finished(Folder.at(out / model)):
             train(
-                TrainSettings(
-                    model=model,
-                    data=dataset,
-                    out=out / model,
-                    views=views,
-                    preset="quick",
-                    backbone="resnet10t",
-                    pretrained=False,
-                    epochs=4,
-                    batch_size=12,
-                    image_size=48,
-                    point_count=128,
-                    workers=0,
-                )
-            )
-        scores.append(evaluate(EvalSettings(run=out / model, data=dataset)))
+                model=model, data=dataset, out=out / model, views=views, preset="quick", backbone="resnet10t",
+                pretrained=False, epochs=4, batch_size=12, image_size=48, point_count=128, workers=0,
+            )  # fmt: skip
+        scores.append(evaluate(run=out / model, data=dataset))
     return DemoResult(str(out), 1 / len(KINDS), scores)

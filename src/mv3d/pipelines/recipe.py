@@ -8,7 +8,7 @@ from mv3d.datasets.columns import find_column
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import Parts, build_network, find_model
 from mv3d.preprocess.config import view_positions
-from mv3d.settings import VIEWS, RecipeSettings
+from mv3d.settings import VIEWS, RecipeSettings, SampleSettings
 from mv3d.settings.architecture import Architecture
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
@@ -34,7 +34,8 @@ def recipe(settings: RecipeSettings) -> RecipeResult:
     cameras = rig_cameras("dodecahedron", _USUAL_SIZE).positions
     if settings.data and VIEWS in inputs:
         cameras = view_positions(find_column(Folder.at(settings.data), VIEWS, settings.views).config)
-    architecture = Architecture(2, backbone, _USUAL_SIZE, cameras.tolist(), general.point_count, encoders=encoders)
+    points = general.point_count or SampleSettings.points
+    architecture = Architecture(2, backbone, _USUAL_SIZE, cameras.tolist(), points, encoders=encoders)
     with torch.random.fork_rng([]):
         network = build_network(settings.model, Parts(architecture))
     chosen = preset(model_facts(settings.model, network, architecture, settings.pretrained))

@@ -19,8 +19,8 @@ def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -
     target = ((1 - doubt) * right + doubt * (logits.sum(axis=1) - right) / (logits.shape[1] - 1)).mean()
     for _ in range(40):  # the likelihood is greatest where the expected logit equals the labels'
         middle = (low + high) / 2
-        is_too_sure = (softmax(logits / np.exp(middle)) * logits).sum(axis=1).mean() > target
-        low, high = (middle, high) if is_too_sure else (low, middle)
+        is_overconfident = (softmax(logits / np.exp(middle)) * logits).sum(axis=1).mean() > target
+        low, high = (middle, high) if is_overconfident else (low, middle)
     return float(np.exp(middle))
 
 

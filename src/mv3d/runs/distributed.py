@@ -46,7 +46,7 @@ class DistributedContext:
         return outcome[0]
 
     def share_buffers(self, module: torch.nn.Module) -> None:
-        """Each process keeps batch statistics of its own. The leader's are those that are scored and saved."""
+        """Each process keeps batch statistics of its own. The main process's are those that are scored and saved."""
         for buffer in module.buffers() if self.is_joined else ():
             distributed.broadcast(buffer, 0)
 

@@ -11,14 +11,15 @@ from mv3d.storage.folder import Folder
 
 
 def save_model(folder: Folder, spec: ModelSpec, network: Network) -> None:
-    state = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+    # Copies, because safetensors refuses a layer that a model holds under two names.
+    state = {name: value.to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
     folder.write(WEIGHTS, safetensors.torch.save(state))
     write_record(folder, spec)
 
 
 def load_network(folder: Folder, spec: ModelSpec) -> Network:
     """Needs neither the internet nor the dataset."""
-    if ":" in (spec.architecture.backbone or ""):  # a run from a stranger must not make timm fetch anything
+    if ":" in (spec.architecture.backbone or ""):  # a downloaded run must not make timm fetch anything
         raise Mv3dError(f"{folder / RECORD} names a backbone that is not in timm itself. Copy it again.")
     network = build_network(spec.model, Parts(spec.architecture))
     try:

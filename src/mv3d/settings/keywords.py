@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
-from functools import wraps
+from dataclasses import is_dataclass, replace
+from functools import partial, wraps
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 P = ParamSpec("P")
@@ -25,7 +25,9 @@ def with_keywords(kind: Callable[P, S]) -> Callable[[Callable[[S], R_co]], Comma
     def decorate(function: Callable[[S], R_co]) -> CommandFunction[P, S, R_co]:
         @wraps(function)
         def command(settings: Any = None, **keywords: Any) -> R_co:
-            return function(cast(Any, kind)(**keywords) if settings is None else replace(settings, **keywords))
+            if settings is not None and not is_dataclass(settings):
+                raise TypeError(f"{function.__name__}() takes keywords, or one {kind.__name__}, and not {settings!r}")
+            return function(cast(Any, partial(replace, settings) if settings else kind)(**keywords))
 
         returned = inspect.signature(function).return_annotation
         command.__signature__ = inspect.signature(kind).replace(return_annotation=returned)  # type: ignore[attr-defined]

@@ -121,6 +121,11 @@ class SharedTrainSettings(DeviceSettings, _PresetSettings):
     workers: int | None = None
     """Processes that load data. Without it: none on the CPU, and up to 12 beside a GPU."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_one = isinstance(self.callbacks, str) or not isinstance(self.callbacks, Sequence)
+        object.__setattr__(self, "callbacks", (self.callbacks,) if is_one else tuple(self.callbacks))
+
 
 @dataclass(frozen=True, kw_only=True)
 class _RunSettings(SharedTrainSettings):

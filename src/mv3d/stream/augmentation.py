@@ -22,7 +22,7 @@ class Augmentation:
     """Nothing is mirrored: a left-hand part and a right-hand one may be two classes."""
 
     pose: Rotation = "none"
-    """Turns clouds, and for `any` rolls views. It is only for a stage that trains one extractor alone."""
+    """Rotates clouds, and for `any` rolls views. It is only for a stage that trains one encoder alone."""
     photos: bool = False
     """Gives each view its own framing and exposure, and each shape its own white balance, as a camera would."""
 

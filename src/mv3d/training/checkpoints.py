@@ -30,7 +30,7 @@ class Checkpoint:
 
 
 def tensors_of(module: nn.Module) -> Tensors:
-    """A shared extractor's only once."""
+    """A shared encoder's only once."""
     return dict(chain(module.named_parameters(), module.named_buffers()))
 
 
@@ -60,6 +60,6 @@ def read_checkpoint(folder: Folder, name: str) -> Checkpoint | None:
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise Mv3dError(f"{folder / name} is damaged. Delete it, to train that part again.") from error
     for key, value in tensors.items():
-        group, _, own = key.partition("/")
-        getattr(checkpoint, group)[own] = value
+        group, _, tensor_name = key.partition("/")
+        getattr(checkpoint, group)[tensor_name] = value
     return checkpoint

@@ -39,7 +39,7 @@ def finish_run(session: Session, request: Request, folder: Folder) -> None:
         save_familiarity(folder, Familiarity.of(known["descriptors"], held_out["descriptors"]))
         predictions = predictions_of(held_out, validation, plan.catalog, run.classes, model=run.model, split="val")
         shown = predictions, score(predictions), plan.columns, validation
-    if trained := trained_shapes(request.earlier, plan.columns, training):
+    if trained := trained_shapes(request.earlier, plan.catalog, plan.columns, training):
         save_training_set(folder, trained)
     write_report(folder, folder, request.out.name, run, shown)
     save_model(folder, run, network)

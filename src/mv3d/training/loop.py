@@ -34,9 +34,9 @@ def fit(
     stage, context = trainer.stage, trainer.hardware.distributed
     seeds = [(seed, crc32(stage.name.encode()), epoch) for epoch in range(done, stage.epochs)]
     held_out = validation.epochs([None] * len(seeds)) if validation else None
-    for own, batches in zip(seeds, train.epochs(seeds), strict=True):
-        seed_torch(*own, context.rank)
-        metrics = _train_epoch(trainer, batches, own[-1], train.stream.steps(own), callbacks)
+    for epoch_seed, batches in zip(seeds, train.epochs(seeds), strict=True):
+        seed_torch(*epoch_seed, context.rank)
+        metrics = _train_epoch(trainer, batches, epoch_seed[-1], train.stream.steps(epoch_seed), callbacks)
         context.share_buffers(trainer.network)
         if validation and held_out:
             metrics = _validated(metrics, trainer, next(held_out), validation.has_features)

@@ -42,15 +42,15 @@ class ShapeLoader(DataLoader):
         self._epoch = epoch
 
     def __len__(self) -> int:
-        return self._own_share().steps(self.dataset.seeds[0])
+        return self._rank_stream().steps(self.dataset.seeds[0])
 
     def __iter__(self) -> Iterator[tuple[Tensors, Tensor]]:  # type: ignore[override]
         seed, self._epoch = self.dataset.seeds[0], self._epoch + 1
-        stream = replace(self._own_share(), seeds=[seed and (*seed, self._epoch)])
+        stream = replace(self._rank_stream(), seeds=[seed and (*seed, self._epoch)])
         for batch in chain.from_iterable(epochs(stream, torch.device("cpu"), self.num_workers)):
             yield model_inputs(batch.inputs, *self._sizes), batch.labels
 
-    def _own_share(self) -> Stream:
+    def _rank_stream(self) -> Stream:
         """Decided at each use, because a framework may start its processes after the loader is made."""
         (rank, ranks), stream = rank_and_size() if self._is_distributed else (0, 1), self.dataset
         if stream.seeds[0] and len(stream.entries) < ranks:
@@ -66,6 +66,7 @@ def data_loader(
     *,
     views: str | None = None,
     points: str | None = None,
+    inputs: Sequence[str] = (),
     image_size: int | None = None,
     point_count: int | None = None,
     shuffle: bool | None = None,
@@ -73,12 +74,12 @@ def data_loader(
     workers: int = 0,
     distributed: bool = True,
 ) -> ShapeLoader:
-    """Over the named columns, or else over one of each kind. Only train is shuffled unless you say.
+    """Over the named columns and kinds of `inputs`, or else over every kind. Only train is shuffled unless you say.
 
     Under DDP, each process gets its own shapes, `batch_size` at a time, unless `distributed` is False.
     """
     folder, names = Folder.at(dataset), chosen_names(views, points)
-    catalog, columns = open_catalog(folder), find_columns(folder, names, names)
+    catalog, columns = open_catalog(folder), find_columns(folder, names, [*names, *inputs])
     if not (entries := index_split(catalog, columns, split)):
         raise UsageError(f"{folder} has no labelled shapes in {split}. Its splits: {', '.join(catalog.splits)}.")
     is_shuffled = split == "train" if shuffle is None else shuffle

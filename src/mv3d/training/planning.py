@@ -51,8 +51,8 @@ class Plan:
     callbacks: list[Callback]
 
     def data_digest(self, kinds: Collection[str]) -> list[str]:
-        own = [content_digest(entries, kinds) for entries in (self.shapes.training, self.shapes.validation)]
-        return [*own, *self.run.classes]
+        splits = [content_digest(entries, kinds) for entries in (self.shapes.training, self.shapes.validation)]
+        return [*splits, *self.run.classes]
 
 
 def make_plan(request: Request, hardware: Hardware) -> Plan:
@@ -61,6 +61,8 @@ def make_plan(request: Request, hardware: Hardware) -> Plan:
         log.warning("%d training shapes were refused when the dataset was made. See mv3d inspect.", shapes.refused)
     parts = Parts(run.architecture, request.pretrained and VIEWS not in request.earlier, request.seed)
     model = build_network(run.model, parts)
+    if run.settings["backbone"] and VIEWS in model.encoders and not parts.backbone:
+        log.warning("--backbone has no effect: this encoder of views does not use parts.views.")
     take_encoders(model, run.model, request.earlier)
     recipe = request.recipe_for(model_facts(run.model, model, run.architecture, request.pretrained))
     stages, networks = [], {}

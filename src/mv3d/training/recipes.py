@@ -57,7 +57,7 @@ def read_recipe(path: str) -> TrainingRecipe:
     stages = []
     for number, table in enumerate(tables, 1):
         values = _checked(table, fields(Stage), where := f"{path}, stage {number}")
-        if missing := [own.name for own in fields(Stage) if own.default is MISSING and own.name not in values]:
+        if missing := [field.name for field in fields(Stage) if field.default is MISSING and field.name not in values]:
             raise UsageError(f"{where} lacks {' and '.join(missing)}. Every stage needs them.")
         stages.append(Stage(**values))
     return TrainingRecipe(**_checked(general, _GENERAL, path), stages=tuple(stages))

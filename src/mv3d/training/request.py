@@ -78,7 +78,7 @@ def resolve(settings: TrainSettings) -> Request:
         model=settings.model,
         classes=list(catalog.classes),
         architecture=architecture,
-        settings=vars(settings) | {"callbacks": [own for own in settings.callbacks if isinstance(own, str)]},
+        settings=vars(settings) | {"callbacks": [name for name in settings.callbacks if isinstance(name, str)]},
         stages=[],
         dataset=str(dataset),
         columns={kind: column.name for kind, column in columns.items()},
@@ -105,7 +105,7 @@ def resolve(settings: TrainSettings) -> Request:
         seed=settings.seed,
         accumulate=settings.accumulate,
         compile=settings.compile,
-        callbacks=[_callback_maker(own) for own in settings.callbacks],
+        callbacks=list(map(_callback_maker, settings.callbacks)),
     )
 
 
@@ -164,13 +164,13 @@ def _check_stages(stages: tuple[Stage, ...], facts: ModelFacts) -> None:
 def _needed_stages(recipe: TrainingRecipe, facts: ModelFacts, taken: set[str], freeze: bool) -> tuple[Stage, ...]:
     """Without the stages that train what is given or frozen."""
     fixed, last = taken | {VIEWS} if freeze else taken, recipe.stages[-1]
-    own = [stage for stage in recipe.stages if not stage.model or stage is last]
-    needed = [stage for stage in recipe.stages if stage in own or not fixed.issuperset(find_model(stage.model).inputs)]
+    main = [stage for stage in recipe.stages if not stage.model or stage is last]
+    needed = [stage for stage in recipe.stages if stage in main or not fixed.issuperset(find_model(stage.model).inputs)]
     if not freeze:
         return tuple(needed)
-    if not (earlier := [stage for stage in needed if stage not in own]) and not fixed.issuperset(facts.inputs):
+    if not (earlier := [stage for stage in needed if stage not in main]) and not fixed.issuperset(facts.inputs):
         raise UsageError(f"{facts.model} has no pretrained weights to freeze. Give --start-from a run.")
-    head, factor = own[0], recipe.frozen_epochs_factor
+    head, factor = main[0], recipe.frozen_epochs_factor
     return *earlier, replace(head, encoder_lr_scale=0, epochs=head.epochs * factor, min_steps=head.min_steps * factor)
 
 

@@ -49,7 +49,9 @@ def check_same_recipe(request: Request) -> None:
     """That the preset still means what it meant when the finished run in `out` was trained. This builds the model."""
 
     def recipe(run: Run) -> Any:
-        stages = [asdict(Stage(**{_FORMAT_1_NAMES.get(key, key): x for key, x in own.items()})) for own in run.stages]
+        stages = [
+            asdict(Stage(**{_FORMAT_1_NAMES.get(key, key): x for key, x in stage.items()})) for stage in run.stages
+        ]
         return _as_json([_rounded(stages), run.architecture.unit_embedding, run.architecture.backbone])
 
     if recipe(read_run(request.out)) != recipe(make_plan(request, choose_hardware("cpu")).run):
@@ -60,7 +62,7 @@ def check_same_recipe(request: Request) -> None:
 
 
 def _rounded(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{key: float(f"{x:.9g}") if isinstance(x, float) else x for key, x in own.items()} for own in stages]
+    return [{key: float(f"{x:.9g}") if isinstance(x, float) else x for key, x in stage.items()} for stage in stages]
 
 
 def _settings(run: Run) -> dict[str, Any]:

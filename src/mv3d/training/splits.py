@@ -46,15 +46,15 @@ def divide(catalog: Catalog, columns: Mapping[str, Column], validate: bool, sett
     labels = {entry.key: catalog.classes[entry.label] for entry in pool}
     tested = _fold_keys(groups, labels, settings)
     groups = [group for group in groups if group[0] not in tested]
-    has_own = "val" in catalog.splits and not settings.all_splits
+    has_val = "val" in catalog.splits and not settings.all_splits
     held = set()
-    if validate and not has_own:
+    if validate and not has_val:
         sizes = Counter(labels[group[0]] for group in groups)
         scarce = {key: False for key, label in labels.items() if sizes[label] < MIN_GROUPS_TO_HOLD_OUT}
         held = hold_out(groups, labels, VALIDATION_SHARE, scarce)
     return Division(
         [entry for entry in pool if entry.key not in held and entry.key not in tested],
-        index_split(catalog, columns, "val") if validate and has_own else [e for e in pool if e.key in held],
+        index_split(catalog, columns, "val") if validate and has_val else [e for e in pool if e.key in held],
         [entry for entry in pool if entry.key in tested],
         refused,
     )
@@ -79,7 +79,7 @@ def _fold_keys(groups: list[list[str]], labels: Mapping[str, str], settings: Tra
             )
         chosen = [group for label in sorted(classes) for group in classes[label]][int(match[1]) :: int(match[2])]
     elif settings.trial is not None:
-        if alone := [label for label, own in classes.items() if len(own) < 2]:
+        if alone := [label for label, members in classes.items() if len(members) < 2]:
             raise UsageError(f"A trial needs two objects of each class, and {alone[0]} has one. Try --all-splits.")
-        chosen = [own[settings.trial % len(own)] for own in classes.values()]
+        chosen = [members[settings.trial % len(members)] for members in classes.values()]
     return {key for group in chosen for key in group}

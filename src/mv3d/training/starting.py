@@ -13,7 +13,7 @@ from mv3d.models.base import Network
 from mv3d.models.structure import structure
 from mv3d.preprocess.config import config_difference
 from mv3d.runs.record import Run, read_run
-from mv3d.runs.training_set import ShapeSet, read_training_set, seen_shapes
+from mv3d.runs.training_set import ShapeSet, read_training_set, shape_identities
 from mv3d.runs.weights import load_network
 from mv3d.settings import VIEWS, Location, flag
 from mv3d.storage.folder import Folder
@@ -40,34 +40,45 @@ def read_earlier_runs(locations: Iterable[Location]) -> EarlierRuns:
 
 def started_from(run: Run, earlier: EarlierRuns, backbone_is_asked: bool) -> Run:
     """`run` with the earlier runs' encoders in its architecture, and their training losses where those are known."""
-    for kind, (folder, own) in earlier.items():
-        if problem := _why_not_reusable(own, run):
+    for kind, (folder, start) in earlier.items():
+        if problem := _why_not_reusable(start, run):
             raise UsageError(f"{folder} cannot start this run: {problem}. Train it with this run's data and settings.")
-        have, want = own.architecture, run.architecture
+        have, want = start.architecture, run.architecture
         if want.encoders.get(kind) not in (None, have.encoders.get(kind)):
             raise UsageError(f"{folder} does not have the encoder {want.encoders[kind]}. Leave out one of the two.")
         want = replace(want, encoders=want.encoders | have.encoders)
         if kind == VIEWS:
-            if backbone_is_asked and want.backbone not in (have.backbone, _backbone_name(own)):
+            if backbone_is_asked and want.backbone not in (have.backbone, _backbone_name(start)):
                 raise UsageError(
-                    f"--backbone is {want.backbone}, but {folder} has {_backbone_name(own)}. Leave out --backbone, or "
-                    "--start-from that run."
+                    f"--backbone is {want.backbone}, but {folder} has {_backbone_name(start)}. Leave out --backbone, "
+                    "or leave that run out of --start-from."
                 )
             want = replace(want, backbone=have.backbone or want.backbone)
-        losses = {kind: own.encoder_losses[kind]} if kind in own.encoder_losses else {}
+        losses = {kind: start.encoder_losses[kind]} if kind in start.encoder_losses else {}
         run = replace(run, architecture=want, encoder_losses=run.encoder_losses | losses)
     return run
 
 
-def trained_shapes(earlier: EarlierRuns, columns: Mapping[str, Column], training: list[Entry]) -> ShapeSet | None:
-    """With those of the earlier runs. None if one of them does not record its own, and may have had others."""
-    own = ShapeSet.of(columns, training)
+def trained_shapes(
+    earlier: EarlierRuns, catalog: Catalog, columns: Mapping[str, Column], training: list[Entry]
+) -> ShapeSet | None:
+    """With those of the earlier runs. None if one of theirs is not known."""
+    shapes = ShapeSet.of(columns, training)
     for folder, start in earlier.values():
-        if theirs := read_training_set(folder):
-            own |= theirs
-        elif start.settings.get("start_from") or start.trained_on != content_digest(training, start.column_configs):
+        if not (theirs := _training_set(folder, start, catalog, columns)):
             return None
-    return own
+        shapes |= theirs
+    return shapes
+
+
+def _training_set(folder: Folder, run: Run, catalog: Catalog, columns: Mapping[str, Column]) -> ShapeSet | None:
+    """A run of 0.6 kept only a digest of its shapes, which tells whether they are this dataset's."""
+    if (recorded := read_training_set(folder)) or run.settings.get("start_from"):
+        return recorded
+    columns, held_out = {kind: columns[kind] for kind in run.column_configs}, {*run.validation_keys, *run.fold_keys}
+    splits = catalog.splits if run.settings.get("all_splits") else ["train"]
+    entries = [entry for entry in index_split(catalog, columns, *splits) if entry.key not in held_out]
+    return ShapeSet.of(columns, entries) if content_digest(entries, columns) == run.trained_on else None
 
 
 def refuse_seen_tests(earlier: EarlierRuns, catalog: Catalog, columns: Mapping[str, Column], shapes: Division) -> None:
@@ -78,14 +89,19 @@ def refuse_seen_tests(earlier: EarlierRuns, catalog: Catalog, columns: Mapping[s
             tests = index_split(catalog, columns, "test")
     if not (earlier and tests):
         return
-    repeated = seen_shapes(ShapeSet.of(columns, shapes.training), columns, tests) or [False] * len(tests)
-    for folder in dict.fromkeys(folder for folder, _ in earlier.values()):
-        seen = seen_shapes(read_training_set(folder), columns, tests) or [False] * len(tests)
-        if (count := sum(a and not b for a, b in zip(seen, repeated, strict=True))) > max(1, _FEW * len(tests)):
-            raise UsageError(
-                f"{folder} cannot start this run: it was trained on {count:,} of this run's {len(tests):,} test "
-                "shapes, or on copies of them. Train it with this run's data and settings."
-            )
+    scored = shape_identities(columns, tests), next(iter(columns.values())).dataset
+    repeated = ShapeSet.of(columns, shapes.training).holds_copies(*scored)
+    for folder, start in dict(earlier.values()).items():
+        if trained := _training_set(folder, start, catalog, columns):
+            count = sum(a and not b for a, b in zip(trained.holds_copies(*scored), repeated, strict=True))
+            if count <= max(1, _FEW * len(tests)):
+                continue
+            problem = f"it was trained on {count:,} of this run's {len(tests):,} test shapes, or on copies of them"
+        elif start.trained_on or not start.validation_keys:  # before digests, only those keys told of the division
+            problem = "it does not record its training shapes, which may be among this run's test shapes"
+        else:
+            continue
+        raise UsageError(f"{folder} cannot start this run: {problem}. Train it with this run's data and settings.")
 
 
 def take_encoders(network: Network, model: str, earlier: EarlierRuns) -> None:

@@ -15,7 +15,7 @@ Rows = dict[str, dict[str, Any]]
 """By a row's name, its train settings."""
 
 _GCN, _PVR = {"model": "view-gcn"}, {"model": "pvrnet"}
-_SWEEPS_OWN = {"out", "seed", "fold", "trial"}
+_SET_BY_THE_SWEEP = {"out", "seed", "fold", "trial"}
 
 SETS: dict[str, Rows] = {
     "view-gcn-ablation": {
@@ -65,10 +65,10 @@ def rows_of(name: str) -> Rows:
 
 def _row(table: dict[str, Any], where: str) -> dict[str, Any]:
     """A key of the recipe that is no setting of train, and any STAGE.KEY, becomes an override."""
-    allowed = [field for field in fields(TrainSettings) if field.name not in _SWEEPS_OWN]
-    own_keys = RECIPE_KEYS - {field.name for field in allowed}
+    allowed = [field for field in fields(TrainSettings) if field.name not in _SET_BY_THE_SWEEP]
+    recipe_keys = RECIPE_KEYS - {field.name for field in allowed}
     stages = {name: values for name, values in table.items() if isinstance(values, dict)}
-    changes = {key: value for key, value in table.items() if key.replace("-", "_") in own_keys and key not in stages}
+    changes = {key: value for key, value in table.items() if key.replace("-", "_") in recipe_keys and key not in stages}
     row = typed_settings({key: x for key, x in table.items() if key not in changes | stages}, allowed, where)
     changes |= {f"{name}.{key}": value for name, values in stages.items() for key, value in values.items()}
     overrides = (f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in changes.items())

@@ -34,8 +34,8 @@ def planned_runs(settings: SweepSettings, out: Folder) -> dict[str, dict[str, Tr
         for suffix, cut in (cuts or {"": {}}).items():
             for name, row in rows.items():
                 repeat = f"seed-{seed}{suffix}"
-                own = common | row | cut | {"override": settings.override + row.get("override", ())}
-                repeats[repeat][name] = TrainSettings(**own, seed=seed, out=str(out / folders[name] / repeat))
+                values = common | row | cut | {"override": settings.override + row.get("override", ())}
+                repeats[repeat][name] = TrainSettings(**values, seed=seed, out=str(out / folders[name] / repeat))
     for name, run in next(iter(repeats.values())).items():
         if not resolve(run).shapes.validation and settings.split == "val":
             raise UsageError(

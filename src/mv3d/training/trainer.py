@@ -31,7 +31,7 @@ class _Objective(nn.Module):
         """labels: (B, L), which count equally."""
         output = self.network.head(self.network.forward_features(inputs) if self.stage.encoder_lr_scale else inputs)
         smoothing = self.stage.label_smoothing
-        losses = [training_loss(output, own, self.weights, smoothing, self.loss) for own in labels.unbind(1)]
+        losses = [training_loss(output, label, self.weights, smoothing, self.loss) for label in labels.unbind(1)]
         return torch.stack(losses).mean()
 
 
@@ -116,7 +116,7 @@ class Trainer:
 
     def optimizer_state(self) -> Tensors:
         state = self._optimizer.state_dict()["state"]
-        moments = {f"{number}.{name}": value for number, own in state.items() for name, value in own.items()}
+        moments = {f"{number}.{name}": value for number, held in state.items() for name, value in held.items()}
         return moments | {"loss_scale": torch.tensor(self._scaler.get_scale())}
 
     def restore_optimizer(self, tensors: Tensors) -> None:
@@ -135,14 +135,14 @@ def _optimizer(network: Network, stage: Stage, device: torch.device) -> torch.op
     groups: dict[tuple[float, float], list[tuple[float, Tensor]]] = {}
     slowed = network.ADAMW_LR_SCALES if stage.optimizer == "adamw" else {}
     for name, parameter in network.named_parameters():
-        rate = stage.learning_rate * (stage.encoder_lr_scale if name.startswith("extractors.") else 1)
+        lr = stage.learning_rate * (stage.encoder_lr_scale if name.startswith("extractors.") else 1)
         exempt = stage.optimizer == "adamw" and (parameter.ndim < 2 or name.endswith("bias"))
         if parameter.requires_grad:
             share = slowed.get(name.partition(".")[0], 1)
-            groups.setdefault((rate, 0 if exempt else stage.weight_decay), []).append((share, parameter))
+            groups.setdefault((lr, 0 if exempt else stage.weight_decay), []).append((share, parameter))
     settings = [
-        {"params": [parameter for _, parameter in run], "lr": rate * share, "weight_decay": decay}
-        for (rate, decay), members in groups.items()
+        {"params": [parameter for _, parameter in run], "lr": lr * share, "weight_decay": decay}
+        for (lr, decay), members in groups.items()
         for share, run in groupby(members, key=itemgetter(0))  # in this order, by which checkpoints number them
     ]
     fused = device.type != "mps"

@@ -25,13 +25,13 @@ def paired_difference(
     For right-or-wrong scores this is Agresti and Min's interval, which adds half a shape to each of the four outcomes,
     and so holds where the methods seldom disagree.
     """
-    own = np.ones(len(first)) if weights is None else weights / weights.mean()
+    scaled = np.ones(len(first)) if weights is None else weights / weights.mean()
     gaps = np.r_[first.astype(float) - second, 1, -1, 0]
     counts = np.r_[np.ones(len(first)), np.array([0.5, 0.5, 1]) * are_counts]
-    shares = np.r_[own, 1, 1, 1] / counts.sum()
+    shares = np.r_[scaled, 1, 1, 1] / counts.sum()
     centre = float((counts * shares) @ gaps)
     radius = NormalDist().inv_cdf(0.975) * math.sqrt(counts @ np.square(shares * (gaps - centre)))
-    means = float(np.average(first, weights=own)), float(np.average(second, weights=own))
+    means = float(np.average(first, weights=scaled)), float(np.average(second, weights=scaled))
     return Difference(*means, means[0] - means[1], (max(-1.0, centre - radius), min(1.0, centre + radius)))
 
 

@@ -57,6 +57,6 @@ def score_lists(synsets: Synsets, lists: Iterable[tuple[int, NDArray]]) -> tuple
 
 def lists_by_class(logits: NDArray[np.floating]) -> list[NDArray[np.intp]]:
     """For each shape: those that are predicted as its class, by falling probability."""
-    guesses, order = logits.argmax(axis=1), np.argsort(-softmax(logits).max(axis=1), kind="stable")
-    lists = {guess: order[guesses[order] == guess][:DEPTH] for guess in set(guesses.tolist())}
-    return [lists[guess] for guess in guesses.tolist()]
+    predicted, order = logits.argmax(axis=1), np.argsort(-softmax(logits).max(axis=1), kind="stable")
+    lists = {label: order[predicted[order] == label][:DEPTH] for label in set(predicted.tolist())}
+    return [lists[label] for label in predicted.tolist()]

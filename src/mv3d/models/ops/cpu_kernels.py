@@ -14,11 +14,11 @@ def winning_rows(values: NDArray, edges: NDArray) -> NDArray:
     for point in range(len(edges)):
         best[:], rows[:] = -np.inf, edges[point, 0]
         for row in edges[point]:
-            own = values[row]
+            source = values[row]
             for channel in range(len(best)):
-                wins = own[channel] > best[channel]
+                wins = source[channel] > best[channel]
                 best[channel], rows[channel] = (
-                    (own[channel] if wins else best[channel]),
+                    (source[channel] if wins else best[channel]),
                     (np.int32(row) if wins else rows[channel]),
                 )
         for channel in range(len(rows)):
@@ -32,21 +32,21 @@ def spread_rows(values: NDArray, edges: NDArray) -> NDArray:
     sums = np.zeros_like(values)
     for point in range(len(edges)):
         for row in edges[point]:
-            own, target = values[point], sums[row]
-            for channel in range(len(own)):
-                target[channel] += own[channel]
+            source, target = values[point], sums[row]
+            for channel in range(len(source)):
+                target[channel] += source[channel]
     return sums
 
 
 @kernel
 def winners_gradients(rows: NDArray, weight: NDArray, winners: NDArray, gradient: NDArray) -> tuple[NDArray, NDArray]:
     """For rows (M, C) and weight (O, C), given the gradient (R, O) of rows[winners[r, o]] · weight[o]."""
-    to_rows, to_weight = np.zeros_like(rows), np.zeros_like(weight)
+    grad_rows, grad_weight = np.zeros_like(rows), np.zeros_like(weight)
     for group in range(len(winners)):
         for output in range(len(weight)):
             row, share = winners[group, output], gradient[group, output]
-            own, to_own, factors, to_factors = rows[row], to_rows[row], weight[output], to_weight[output]
-            for channel in range(len(own)):
-                to_own[channel] += share * factors[channel]
-                to_factors[channel] += share * own[channel]
-    return to_rows, to_weight
+            source, grad_source, factors, grad_factors = rows[row], grad_rows[row], weight[output], grad_weight[output]
+            for channel in range(len(source)):
+                grad_source[channel] += share * factors[channel]
+                grad_factors[channel] += share * source[channel]
+    return grad_rows, grad_weight

@@ -27,9 +27,9 @@ class _Rerouting(TorchFunctionMode):
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As a 1×1 convolution over a picture of one column, whose pixels are the rows."""
+    """As a 1×1 convolution over an image of one column, whose pixels are the rows."""
     if input.dtype != torch.float32 or weight.ndim != 2 or input.shape[:-1].numel() < _LEAST_ROWS:
         return functional.linear(input, weight, bias)
-    picture = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)
-    mapped = torch.mkldnn_convolution(picture, weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1)
+    image = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)
+    mapped = torch.mkldnn_convolution(image, weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1)
     return mapped.permute(0, 2, 3, 1).reshape(*input.shape[:-1], len(weight))

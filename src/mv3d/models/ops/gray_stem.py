@@ -1,4 +1,4 @@
-"""A ResNet's first convolution on gray pictures, in a form that GPUs run three times as fast."""
+"""A ResNet's first convolution on gray images, in a form that GPUs run three times as fast."""
 
 from typing import Any
 

@@ -99,9 +99,9 @@ class _LinearMax(torch.autograd.Function):
         from mv3d.models.ops.cpu_kernels import winners_gradients
 
         rows, weight, winners = ctx.saved_tensors
-        given = (own.detach().contiguous().numpy() for own in (rows.flatten(0, 1), weight, winners, gradient))
-        to_rows, to_weight = map(torch.from_numpy, winners_gradients(*given))
-        return to_rows.view_as(rows), to_weight
+        given = (part.detach().contiguous().numpy() for part in (rows.flatten(0, 1), weight, winners, gradient))
+        grad_rows, grad_weight = map(torch.from_numpy, winners_gradients(*given))
+        return grad_rows.view_as(rows), grad_weight
 
 
 def neighbour_mean(values: Tensor, edges: Tensor) -> Tensor:

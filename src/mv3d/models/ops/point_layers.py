@@ -60,19 +60,19 @@ def _scale_and_shift(norm: nn.BatchNorm1d, moments: Callable[[], _Moments]) -> t
 
 
 def _split(linear: nn.Linear, features: Tensor) -> tuple[Tensor, Tensor]:
-    """linear([xᵢ, xⱼ − xᵢ]) = own[i] + other[j]. features: (B, N, C); both results: (B·N, C')."""
+    """linear([xᵢ, xⱼ − xᵢ]) = centre[i] + other[j]. features: (B, N, C); both results: (B·N, C')."""
     on_centre, on_offset = linear.weight.chunk(2, dim=1)
     rows = features.flatten(0, 1)
     with _exactly(rows):
         return functional.linear(rows, on_centre - on_offset), functional.linear(rows, on_offset)
 
 
-def _edge_moments(own: Tensor, other: Tensor, edges: Tensor) -> _Moments:
-    share = own.new_zeros(len(own)).index_add_(0, edges.flatten(), own.new_ones(edges.numel())) / edges.numel()
-    own_mean, other_mean = own.mean(dim=0), share @ other
-    own, other = own - own_mean, other - other_mean
-    variance = (own * (own + 2 * neighbour_mean(other, edges))).mean(dim=0) + share @ other.square()
-    return _Moments(own_mean + other_mean, variance, edges.numel())
+def _edge_moments(centre: Tensor, other: Tensor, edges: Tensor) -> _Moments:
+    share = centre.new_zeros(len(centre)).index_add_(0, edges.flatten(), centre.new_ones(edges.numel())) / edges.numel()
+    centre_mean, other_mean = centre.mean(dim=0), share @ other
+    centre, other = centre - centre_mean, other - other_mean
+    variance = (centre * (centre + 2 * neighbour_mean(other, edges))).mean(dim=0) + share @ other.square()
+    return _Moments(centre_mean + other_mean, variance, edges.numel())
 
 
 def _sums(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,7 +85,7 @@ def _sums(features: Tensor) -> tuple[Tensor, Tensor]:
 
 def _linear_moments(weight: Tensor, sums: Sequence[Tensor], rows: int) -> _Moments:
     """Of a linear layer's outputs, from the `_sums` of its inputs."""
-    mean, products = (own.sum(dim=0) / rows for own in sums)
+    mean, products = (total.sum(dim=0) / rows for total in sums)
     return _Moments(weight @ mean, ((weight @ (products - torch.outer(mean, mean))) * weight).sum(dim=1), rows)
 
 
@@ -93,16 +93,18 @@ def two_layer_edge_conv(
     linears: Sequence[nn.Linear], norms: Sequence[nn.BatchNorm1d], features: Tensor, neighbours: Tensor
 ) -> Tensor:
     """An EdgeConv with two layers before its max. Of the edges, only the first layer's output is stored."""
-    (own, other), direction = _split(linears[0], features), _direction_of(norms[1].weight)
-    scale, shift = _scale_and_shift(norms[0], lambda: _edge_moments(own, other, flat_neighbours(neighbours)))
+    (centre, other), direction = _split(linears[0], features), _direction_of(norms[1].weight)
+    scale, shift = _scale_and_shift(norms[0], lambda: _edge_moments(centre, other, flat_neighbours(neighbours)))
     weight = linears[1].weight * direction[:, None]
 
-    def second_layer(own: Tensor, other: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
-        hidden = (neighbour_values(other, neighbours) + own[:, :, None]).relu_()
+    def second_layer(centre: Tensor, other: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
+        hidden = (neighbour_values(other, neighbours) + centre[:, :, None]).relu_()
         winners = linear_max(hidden.flatten(0, 1), weight).unflatten(0, hidden.shape[:2])
         return winners, *(_sums(hidden) if norms[1].training else ())
 
-    first_layer = (part.unflatten(0, features.shape[:2]) for part in (torch.addcmul(shift, own, scale), other * scale))
+    first_layer = (
+        part.unflatten(0, features.shape[:2]) for part in (torch.addcmul(shift, centre, scale), other * scale)
+    )
     winners, *sums = by_clouds(second_layer, *first_layer, neighbours)
     scale, shift = _scale_and_shift(norms[1], lambda: _linear_moments(linears[1].weight, sums, neighbours.numel()))
     return torch.addcmul(shift, direction * winners, scale).relu()
@@ -117,10 +119,10 @@ class EdgeConv(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         """features: (B, N, C), neighbours: (B, N, K) -> (B, N, C')"""
-        (own, other), direction = _split(self.linear, features), _direction_of(self.norm.weight)
+        (centre, other), direction = _split(self.linear, features), _direction_of(self.norm.weight)
         edges = flat_neighbours(neighbours)
-        winners = own + direction * neighbour_max(direction * other, edges)
-        scale, shift = _scale_and_shift(self.norm, lambda: _edge_moments(own, other, edges))
+        winners = centre + direction * neighbour_max(direction * other, edges)
+        scale, shift = _scale_and_shift(self.norm, lambda: _edge_moments(centre, other, edges))
         return torch.addcmul(shift, winners, scale).relu().unflatten(0, features.shape[:2])
 
 
