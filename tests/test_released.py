@@ -4,16 +4,19 @@ It holds a dataset of 18 generated shapes, an MVCNN run, an index, and what the 
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from copies import catalog_of, moved, rotation, save
 from runs import evaluate
-from scenes import write_mesh
+from scenes import tars, write_mesh
 
 import mv3d
+from mv3d.geometry.generated import generate
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +33,22 @@ def test_the_dataset_is_sound_and_the_run_scores_as_it_did(released):
     scores = evaluate(released / "run", data=released / "data", split="train")
     expected = json.loads((released / "expected.json").read_text())["train"]
     assert {"accuracy": scores.accuracy, "map": scores.map} == pytest.approx(expected)
+    assert (scores.seen, scores.unseen_accuracy) == (None, None)
+
+
+def test_a_scan_gives_the_dataset_fingerprints_and_units_and_keeps_its_samples(released, tmp_path):
+    data = shutil.copytree(released / "data", tmp_path / "data")
+    before, stored, copies = catalog_of(data), tars(data / "points-32"), {}
+    for source, shape in before.items():
+        number = int(Path(source).stem.rpartition("_")[2])
+        write_mesh(tmp_path / "meshes" / source, shape.label, number)
+        copies[source] = f"{shape.label}/copy {number}.obj"
+        save(tmp_path / "meshes" / copies[source], moved(generate(shape.label, number), rotation(number)))
+    assert mv3d.sample_points(mesh_dir=tmp_path / "meshes", out=data, points=32, units="inch").written == 18
+    after, about = catalog_of(data), json.loads((data / "dataset.json").read_text())
+    assert (about["fingerprinted"], about["units"]) == (True, "inch")
+    assert all(after[copies[source]].split == after[source].split == shape.split for source, shape in before.items())
+    assert stored.items() <= tars(data / "points-32").items()
 
 
 def test_the_run_predicts_and_the_index_finds_a_shape_that_it_holds(released):

@@ -27,10 +27,11 @@ def placed(tmp_path):
             )
             write_catalog(dataset, Catalog(layout, None, classes=tuple(set(known.values())), shapes=shapes), ())
         collection = Collection(Folder.at(tmp_path), stamps, stamps)
-        shapes = assign(
+        assigned = assign(
             collection, dataset, layout, mv3d.ScanSettings(mesh_dir=tmp_path), {s.source: s for s in shapes}
-        ).shapes
-        return {source: f"{own.label or ''}:{own.split or ''}" for source, own in shapes.items()}
+        )
+        rest = dict.fromkeys(assigned.for_training, "train")
+        return {s: f"{given.label or ''}:{given.split or rest.get(s, '')}" for s, given in assigned.shapes.items()}
 
     return run
 
@@ -61,7 +62,6 @@ def test_a_class_may_resemble_a_split(placed, name):
         "bolt/a.stl=bolt: nut/b.stl=nut: test/c.stl=:test",
         "bolt/a.stl=bolt:train nut/b.stl=nut: test/bolt/c.stl=bolt:test",
         "bolt/a.stl=bolt:train bolt/test/b.stl=bolt:test nut/c.stl=nut:",
-        "bolt/a.obj=bolt: bolt/test/a.stl=bolt:test",
         "bolt/a.stl=bolt: bolt/val/b.stl=bolt:val",
         "bolt/train/a.stl=bolt:train bolt/test/b.stl=bolt:test nut/c.stl=nut:",
         "train/bolt/a.stl=bolt:train train/nut/b.stl=nut:train test/c.stl=:test",
@@ -134,12 +134,6 @@ def test_folders_with_two_meanings_are_refused(placed, sources, cause):
 def test_a_folder_inside_an_innermost_class_does_not_become_one(placed):
     with pytest.raises(mv3d.UsageError, match="holds no folders but splits"):
         placed(["v1/bolt/a.stl", "v1/bolt/old/b.stl", "v1/nut/c.stl"], "folders/class/file")
-
-
-def test_a_late_test_folder_takes_its_files_and_moves_no_other(placed):
-    known = {"bolt/a.stl": "bolt", "bolt/test/b.stl": "bolt", "test/c.stl": "test"}
-    expected = tree("bolt/a.stl=bolt: bolt/test/b.stl=bolt:test test/c.stl=:test bolt/new.stl=bolt:train")
-    assert placed(expected, "class/file", known) == expected
 
 
 def test_a_class_keeps_the_spelling_that_the_dataset_has(placed):

@@ -55,7 +55,9 @@ TUBE = [
 """A line revolved about z, and moved along x."""
 
 
-@pytest.mark.parametrize(("unit", "length"), [("2,2HMM", 1), ("1,2HIN", 25.4), ("6,1HM", 1000), ("3,2HFT", 304.8), (",", 25.4)])
+@pytest.mark.parametrize(
+    ("unit", "length"), [("2,2HMM", 1), ("1,2HIN", 25.4), ("6,1HM", 1000), ("3,2HFT", 304.8), (",", 25.4)]
+)
 def test_iges_is_placed_and_in_millimetres_and_prints_nothing(unit, length, capfd):
     mesh = read(iges(TUBE, unit).replace(b"\n", b"\r\n"), "igs")
     expected = [*np.array([9, -1, 0, 11, 1, 4]) * length, 8 * np.pi * length**2]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,3 +116,40 @@ def test_datasets_columns_and_runs_are_known_and_not_taken_for_each_other(prepar
     for kind, folder in folders.items():
         claim_folder(Folder.at(folder), getattr(ownership, kind))
         refused(folder, lambda folder=folder: claim_folder(Folder.at(folder), ownership.INDEX))
+
+
+RELEASED_METRICS = "stage,epoch,loss,shapes_per_second,val_loss,val_accuracy,val_class_accuracy,data_wait\r\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [
+        (ownership.RUN, {".run.lock": "", ".features/a.npy": "x"}),
+        (ownership.RUN, {".run.lock": "", "metrics.csv": ""}),
+        (ownership.RUN, {"metrics.csv": RELEASED_METRICS, "tensorboard/events": "x"}),
+        (ownership.SWEEP, {"mvcnn/seed-0/metrics.csv": RELEASED_METRICS}),
+        (
+            ownership.SWEEP,
+            {
+                "table.csv": "name,runs,accuracy,accuracy_sd,accuracy_low",
+                "table.md": "|  | runs | accuracy | 95% interval |",
+            },
+        ),
+    ],
+)
+def test_what_a_killed_command_left_is_ours_until_a_users_file_takes_a_records_name(tmp_path, kind, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    claim_folder(Folder.at(tmp_path), kind)
+    (tmp_path / list(kind.records)[-1]).write_text("epoch,loss\n1,2\n")
+    refused(tmp_path, lambda: claim_folder(Folder.at(tmp_path), kind))
+
+
+def test_what_the_release_wrote_is_ours(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1-outputs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    claim_file(tmp_path / "data.html", ownership.DATASET_PAGE)
+    for name, kind in {"eval": ownership.SCORES, "merged": ownership.MERGED, "index": ownership.INDEX}.items():
+        claim_folder(Folder.at(tmp_path / name), kind)
+        refused(tmp_path, lambda name=name: claim_folder(Folder.at(tmp_path / name), ownership.RUN))

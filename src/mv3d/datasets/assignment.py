@@ -43,6 +43,8 @@ class Assignments:
     """What the dataset is to remember."""
     shapes: dict[str, Given]
     """By source, for the files that are shapes."""
+    for_training: set[str]
+    """Sources without a split. Who sets a test folder aside means the rest of its classes for training."""
     new_rows: list[Row] | None
 
     def save(self, dataset: Folder) -> None:
@@ -97,8 +99,8 @@ def assign(
                 len(loose),
                 loose[0],
             )
-    shapes = _with_the_rest_in_train(_spelled_one_way(shapes, known), placements, earlier)
-    return Assignments(layout, shapes, new_rows)
+    shapes = _spelled_one_way(shapes, known)
+    return Assignments(layout, shapes, _beside_test_folders(shapes, placements), new_rows)
 
 
 def read_sheet_file(location: Location) -> tuple[bytes, str]:
@@ -176,31 +178,15 @@ def _spelled_one_way(shapes: dict[str, Given], known: tuple[Shape, ...]) -> dict
     return {s: given._replace(label=spelled[given.label]) if given.label else given for s, given in shapes.items()}
 
 
-def _with_the_rest_in_train(
-    shapes: dict[str, Given], placements: dict[str, Placement], earlier: Mapping[str, Shape]
-) -> dict[str, Given]:
-    """Who sets a test folder aside means the rest of its classes for training.
-
-    Shapes that have a split keep it, and a test shape's group and namesakes are left to follow it.
-    """
-
-    def name(source: str) -> tuple[str | None, str]:
-        return shapes[source].label, layouts.stem_of(source).rpartition("/")[2]
-
+def _beside_test_folders(shapes: dict[str, Given], placements: dict[str, Placement]) -> set[str]:
     def folders(source: str) -> tuple[str, ...]:
         return tuple(map(class_key, placements[source].route.names))
 
     rest = [source for source, given in shapes.items() if given.label and not given.split]
     tests = [source for source, placement in placements.items() if rest and placement.split == "test"]
-    if not tests:
-        return shapes
     set_aside = {(shapes[s].label, folders(s)[: placements[s].route.above_split]) for s in tests}
-    formats = {name(source): source.rpartition(".")[2] for source in tests}
-    return shapes | {
-        source: shapes[source]._replace(split="train")
-        for source in rest
+    return {
+        source
+        for source in (rest if tests else ())
         if any((shapes[source].label, folders(source)[:depth]) in set_aside for depth in range(source.count("/") + 1))
-        and not shapes[source].group
-        and source.endswith(formats.get(name(source), ""))
-        and not (source in earlier and earlier[source].label)
     }

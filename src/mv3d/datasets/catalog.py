@@ -50,12 +50,12 @@ class Catalog:
     """None leaves it to each file's format."""
     rotate: Rotation = "none"
     content: str = "meshes"
-    """What the shapes' files are: meshes or pictures."""
+    """What the shapes' files are: "meshes", or "pictures" for images."""
     classes: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     """Ordered by shard, and by key within a shard."""
-    units: Unit = "mm"
-    """Of the files that declare none."""
+    units: Unit | None = None
+    """Of the files that declare none. A dataset of 0.6 has none until its next scan."""
     origin: Origin | None = None
     is_fingerprinted: bool = True
     """False while it has samples that were made before there were fingerprints, and no scan has added theirs."""
@@ -127,7 +127,7 @@ def read_catalog(dataset: Folder) -> Catalog | None:
         about["content"],
         tuple(about["classes"]),
         shapes,
-        about.get("units", "mm"),
+        about.get("units"),
         Origin(**about["origin"]) if about.get("origin") else None,
         about.get("fingerprinted", False),
     )

@@ -1,4 +1,4 @@
-"""The shapes that a folder holds: each a mesh file, or a set of pictures."""
+"""The shapes that a folder holds: each a mesh file, or a set of images."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Collection:
     folder: Folder
     files: dict[str, Stamp]
     shapes: dict[str, Stamp]
-    """By source. A set of pictures has the path that a mesh would have, without an extension."""
+    """By source. A set of images has the path that a mesh would have, without an extension."""
     images: dict[str, Views] = field(default_factory=dict)
     passed_over: dict[str, int] = field(default_factory=dict)
     """How much of each kind the folder holds beside its shapes. A kind of which it holds none is absent."""
@@ -53,12 +53,13 @@ def image_collection(folder: Folder, views: int) -> Collection:
     passed_over = count_passed_over(listing, {name for names in sets.values() for name in names.values()}, _IMAGES)
     if not sets:
         raise UsageError(
-            f"{folder} is missing, or holds no pictures with names like chair_0001_001.png: a shape's name, and then "
+            f"{folder} is missing, or holds no images with names like chair_0001_001.png: a shape's name, and then "
             f"the number of one of the {views} views of --config."
         )
     stamps = {source: [files[name] for name in names.values()] for source, names in sets.items()}
     shapes = {
-        s: Stamp(sum(size for size, _ in own), max((time for _, time in own), default=0)) for s, own in stamps.items()
+        s: Stamp(sum(size for size, _ in views), max((time for _, time in views), default=0))
+        for s, views in stamps.items()
     }
     return Collection(folder, files, shapes, sets, passed_over)
 

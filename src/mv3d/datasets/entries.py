@@ -44,10 +44,10 @@ def index_shards(catalog: Catalog, columns: Mapping[str, Column], shards: list[s
         entries = []
         for shape in catalog.shards[name]:
             if all(shape.key in found for found in samples.values()):
-                own = {kind: found[shape.key] for kind, found in samples.items()}
-                if len({own[kind].source_sha256 for kind in rendered}) > 1:
+                by_column = {kind: found[shape.key] for kind, found in samples.items()}
+                if len({by_column[kind].source_sha256 for kind in rendered}) > 1:
                     raise Mv3dError(f"{shape.source} changed between rendering and sampling. Run both commands again.")
-                entries.append(Entry(shape.key, name, catalog.class_ids.get(shape.label, -1), own))
+                entries.append(Entry(shape.key, name, catalog.class_ids.get(shape.label, -1), by_column))
         yield entries
 
 

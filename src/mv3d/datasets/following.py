@@ -41,7 +41,7 @@ def follow_files(catalog: Catalog, files: Mapping[str, Stamp], identities: Ident
             taken.add(shape.key)
 
     sizes = {files[source].size for source in arrivals}
-    known = {shape.key: own for size in sizes for shape in displaced[size] if (own := identities.of(shape))}
+    known = {shape.key: identity for size in sizes for shape in displaced[size] if (identity := identities.of(shape))}
     by_stamp = {shape.stamp: shape for size in sizes for shape in displaced[size]}
     by_content: dict[str, list[Shape]] = defaultdict(list)
     for shape in sorted((s for size in sizes for s in displaced[size] if s.key in known), key=lambda s: s.source)[::-1]:
@@ -50,12 +50,13 @@ def follow_files(catalog: Catalog, files: Mapping[str, Stamp], identities: Ident
     found = identities.read(
         {s: known.get(shape.key) if shape else None for s, shape in likeliest.items()} if known else {}
     )
-    for source, own in found.items():
-        if (shape := namesakes.get(source)) and shape.key in known and known[shape.key].sha256 == own.sha256:
-            take(source, shape)
-    for source, own in sorted(found.items()):
-        while source not in same and by_content[own.sha256]:
-            take(source, by_content[own.sha256].pop())
+    for hints in (namesakes, likeliest):  # of identical files, each keeps the shape of its name, or else of its time
+        for source, identity in found.items():
+            if (shape := hints.get(source)) and shape.key in known and known[shape.key].sha256 == identity.sha256:
+                take(source, shape)
+    for source, identity in sorted(found.items()):
+        while source not in same and by_content[identity.sha256]:
+            take(source, by_content[identity.sha256].pop())
     for source, shape in likeliest.items():  # of a file that was never read, size and time are all that is known
         if shape and shape.key not in known and shape.stamp.size == files[source].size:
             take(source, shape)

@@ -24,8 +24,8 @@ Identify = Callable[[Catalog, Mapping[str, Identity | None]], dict[str, Identity
 
 def copy_ties(identities: Mapping[str, Identity]) -> dict[str, list[Hashable]]:
     """By key, marks that a shape shares with its copies, rescaled and mirrored ones too."""
-    ties: dict[str, list[Hashable]] = {key: [own.sha256] for key, own in identities.items()}
-    keys = sorted(key for key, own in identities.items() if own.fingerprint)
+    ties: dict[str, list[Hashable]] = {key: [identity.sha256] for key, identity in identities.items()}
+    keys = sorted(key for key, identity in identities.items() if identity.fingerprint)
     for key, group in zip(keys, copy_groups(fingerprint_rows(map(identities.__getitem__, keys))), strict=True):
         ties[key].append(int(group))
     return ties
@@ -33,14 +33,14 @@ def copy_ties(identities: Mapping[str, Identity]) -> dict[str, list[Hashable]]:
 
 def _read_scanned(dataset: Folder) -> dict[tuple[str, Stamp], Identity]:
     rows = (read_versioned(dataset, FINGERPRINTS) or {"shapes": {}})["shapes"]
-    return {(key, Stamp(size, time)): Identity(*own) for key, (size, time, *own) in rows.items()}
+    return {(key, Stamp(size, time)): Identity(*identity) for key, (size, time, *identity) in rows.items()}
 
 
 def identities_of(dataset: Folder, entries: Iterable[Entry]) -> dict[str, Identity]:
     """By key."""
-    samples = {entry.key: max(entry.samples.values(), key=lambda own: bool(own.fingerprint)) for entry in entries}
+    samples = {entry.key: max(entry.samples.values(), key=lambda sample: bool(sample.fingerprint)) for entry in entries}
     scanned = {} if all(sample.fingerprint for sample in samples.values()) else _read_scanned(dataset)
-    by_key = {key: own for (key, _), own in scanned.items()}
+    by_key = {key: identity for (key, _), identity in scanned.items()}
     return {key: _identity(s) if s.fingerprint else by_key.get(key, _identity(s)) for key, s in samples.items()}
 
 
@@ -82,19 +82,23 @@ class Identities:
 
     def lacks_fingerprint(self, shape: Shape) -> bool:
         """Whether it is a mesh whose samples were made before there were fingerprints."""
-        own = None if self._without_samples(shape) else self.of(shape)
-        return own is not None and own.fingerprint is None and self._catalog.content == "meshes"
+        identity = None if self._without_samples(shape) else self.of(shape)
+        return identity is not None and identity.fingerprint is None and self._catalog.content == "meshes"
 
     def read(self, expected: Mapping[str, Identity | None]) -> dict[str, Identity]:
         """By source. No file is read twice, and none is parsed that has the checksum which is expected of it."""
-        unread = {s: own if own and own.fingerprint else None for s, own in expected.items() if s not in self._read}
+        unread = {
+            s: identity if identity and identity.fingerprint else None
+            for s, identity in expected.items()
+            if s not in self._read
+        }
         if unread and self._identify:
             self._read |= dict.fromkeys(unread) | self._identify(self._catalog, unread)
-        return {source: own for source in expected if (own := self._read.get(source))}
+        return {source: identity for source in expected if (identity := self._read.get(source))}
 
     def save(self, shapes: Iterable[Shape]) -> None:
         """Keep what was read of these shapes, and forget all others."""
-        kept = {(shape.key, shape.stamp): own for shape in shapes if (own := self._without_samples(shape))}
+        kept = {(shape.key, shape.stamp): identity for shape in shapes if (identity := self._without_samples(shape))}
         if kept != self._scanned:
-            rows = {key: [*stamp, *own] for (key, stamp), own in kept.items()}
+            rows = {key: [*stamp, *identity] for (key, stamp), identity in kept.items()}
             self._dataset.write(FINGERPRINTS, json.dumps({"format_version": FORMAT_VERSION, "shapes": rows}).encode())

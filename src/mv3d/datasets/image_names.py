@@ -21,7 +21,7 @@ _PUBLISHED_FOR_VIEW_GCN = re.compile(r"(?:.*/)?[a-z_]+_\d{4}_\d{3}\.png", re.S)
 log = logging.getLogger(__name__)
 
 Views = dict[int, str]
-"""A shape's pictures, by view, counted from 0."""
+"""A shape's images, by view, counted from 0."""
 
 
 def image_sets(names: list[str], count: int) -> dict[str, Views]:
@@ -86,13 +86,13 @@ def _turntable_sets(names: list[str], count: int) -> dict[str, Views]:
     matches = list(filter(None, map(_TURNTABLE.fullmatch, names)))
     cameras = {match[2] for match in matches}
     for match in matches:
-        own = frames.setdefault(_source(match[1]), {})
+        names = frames.setdefault(_source(match[1]), {})
         if match[2] == _TURNTABLE_45_DEGREES or len(cameras) == 1:
-            own[int(match[3])] = match[0]
+            names[int(match[3])] = match[0]
     sets = {}
-    for source, own in frames.items():
-        ordered = [own[number] for number in sorted(own)]
+    for source, names in frames.items():
+        ordered = [names[number] for number in sorted(names)]
         sets[source] = dict(
-            enumerate(ordered if len(own) < count else [ordered[i * len(own) // count] for i in range(count)])
+            enumerate(ordered if len(names) < count else [ordered[i * len(names) // count] for i in range(count)])
         )
     return sets

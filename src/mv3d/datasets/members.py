@@ -47,6 +47,6 @@ def decode(kind: str, shapes: Sequence[list[bytes]]) -> NDArray:
 
 
 def encoded_bytes(config: ColumnConfig) -> int:
-    """A generous guess at one sample's size."""
+    """A generous estimate of one sample's size."""
     values = math.prod(array_shape(config))
     return 4096 + (2048 * view_count(config) + values // 6 if config["kind"] == VIEWS else 4 * values)

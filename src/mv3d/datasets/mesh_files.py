@@ -26,21 +26,23 @@ class MeshFiles:
         self._surface = lru_cache(16)(self._read)
 
     @cached_property
-    def _known(self) -> dict[str, list[tuple[Identity, list[Folder], str, Unit]]]:
-        known: dict[str, list[tuple[Identity, list[Folder], str, Unit]]] = {}
+    def _known(self) -> dict[str, list[tuple[Identity, list[Folder], str, Unit | None]]]:
+        known: dict[str, list[tuple[Identity, list[Folder], str, Unit | None]]] = {}
         for dataset in self._datasets:
             with suppress(Mv3dError, OSError):
                 if (catalog := read_catalog(dataset)) and catalog.content == "meshes":
                     identities, folders = Identities(dataset, catalog), origin_folders(catalog, dataset)
                     for shape in catalog.shapes:
-                        if own := identities.of(shape):
-                            known.setdefault(own.sha256, []).append((own, folders, shape.source, catalog.units))
+                        if identity := identities.of(shape):
+                            known.setdefault(identity.sha256, []).append(
+                                (identity, folders, shape.source, catalog.units)
+                            )
         return known
 
     def completed(self, identity: Identity) -> Identity:
         """With the fingerprint that a dataset may have gained since."""
         places = [] if identity.fingerprint else self._known.get(identity.sha256, [])
-        return next((own for own, *_ in places if own.fingerprint), identity)
+        return next((identity for identity, *_ in places if identity.fingerprint), identity)
 
     def match(self, first: Identity, second: Identity) -> "ShapeMatch | None":
         """None where either file is gone or has changed."""

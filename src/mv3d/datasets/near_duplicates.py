@@ -50,12 +50,12 @@ def near_pairs(
         limits = 1.01 * radius**2 - squares[rows]
         for row in np.flatnonzero(gaps.min(axis=1, initial=np.inf) <= limits):
             nearest = np.flatnonzero(gaps[row] <= limits[row])
-            if len(nearest) > _BLOCK:  # a crowd of look-alikes: any of the nearest will do
+            if len(nearest) > _BLOCK:  # a crowd of near-duplicates: any of the nearest will do
                 nearest = nearest[np.argpartition(gaps[row, nearest], _BLOCK)[:_BLOCK]]
-            own, others = order[start + row], order[low + nearest]
-            distances = np.linalg.norm(descriptors[others] - descriptors[own], axis=1)
+            query, others = order[start + row], order[low + nearest]
+            distances = np.linalg.norm(descriptors[others] - descriptors[query], axis=1)
             if distances.min() <= radius:
-                pairs[tuple(sorted((int(own), int(others[distances.argmin()]))))] = float(distances.min())
+                pairs[tuple(sorted((int(query), int(others[distances.argmin()]))))] = float(distances.min())
     return sorted(((a, b, distance) for (a, b), distance in pairs.items()), key=lambda pair: (pair[2], pair[:2]))
 
 
@@ -86,8 +86,8 @@ def find_duplicates(
     numbers = {place: number for number, place in enumerate(places)}
     kinds = np.array([numbers[_place(shape)] for shape in shapes])
     pairs = near_pairs(descriptors, kinds, _ALIKE[kind] * len(descriptors[0]) ** 0.5)
-    look_alikes = [(shapes[first], shapes[second]) for first, second, _ in pairs]
-    different = [(a, b) for a, b in look_alikes if group_of.get(a.key, a.key) != group_of.get(b.key, b.key)]
+    near = [(shapes[first], shapes[second]) for first, second, _ in pairs]
+    different = [(a, b) for a, b in near if group_of.get(a.key, a.key) != group_of.get(b.key, b.key)]
     return identical, _repeats(printed, groups) + different
 
 

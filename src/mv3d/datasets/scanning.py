@@ -33,7 +33,9 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
     if settings.labels:
         read_sheet_file(settings.labels)  # before the lock makes the dataset's folder
     with dataset.lock("catalog"):
-        old = read_catalog(dataset) or _new_catalog(collection, settings)
+        stored = read_catalog(dataset)
+        old = stored or _new_catalog(collection, settings)
+        old = replace(old, units=old.units or getattr(settings, "units", None) or "mm")
         check_dataset_settings(old, settings, dataset)
         if old.content != collection.content:
             raise UsageError(f"{dataset} was made from {old.content}. Choose another --out.")
@@ -48,7 +50,7 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
         if needs_splits := any(not shape.split for shape in added):
             unknown += [shape for shape in found if (shape.label or shape.split) and not identities.of(shape)]
         identities.read({shape.source: None for shape in unknown})
-        added = _with_splits(added, kept, dropped, identities) if needs_splits else added
+        added = _with_splits(added, kept, dropped, identities, assigned.for_training) if needs_splits else added
         new = replace(
             _with_shapes(old, kept + _with_shards(added, old, settings.shard_size)),
             layout=assigned.layout,
@@ -59,7 +61,7 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
             if name.startswith(DATASET_FILES) and name.endswith(TEMPORARY):  # left by a scan that was killed
                 dataset.remove(name)
         assigned.save(dataset)
-        if new != old or unknown:
+        if new != stored or unknown:
             identities.save(new.shapes)
             write_catalog(dataset, new, old.classes)
     return new
@@ -67,8 +69,8 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
 
 def _new_catalog(collection: Collection, settings: CatalogSettings) -> Catalog:
     layout = settings.layout or layouts.recognise(list(collection.shapes), labelled=bool(settings.labels))
-    up, rotate, units = (getattr(settings, name, None) for name in ("up", "rotate", "units"))
-    return Catalog(layout, up or layouts.LAYOUTS[layout].up, rotate or "none", collection.content, units=units or "mm")
+    up, rotate = (getattr(settings, name, None) for name in ("up", "rotate"))
+    return Catalog(layout, up or layouts.LAYOUTS[layout].up, rotate or "none", collection.content)
 
 
 def check_dataset_settings(catalog: Catalog, settings: CatalogSettings, dataset: Folder) -> None:
@@ -129,16 +131,21 @@ def _with_shapes(old: Catalog, shapes: list[Shape]) -> Catalog:
     return replace(old, classes=classes, shapes=tuple(sorted(shapes, key=lambda shape: (shape.shard, shape.key))))
 
 
-def _with_splits(added: list[Shape], kept: list[Shape], dropped: list[Shape], identities: Identities) -> list[Shape]:
+def _with_splits(
+    added: list[Shape], kept: list[Shape], dropped: list[Shape], identities: Identities, for_training: set[str]
+) -> list[Shape]:
     """Copies, one stem in several formats, and the members of a group stay on one side.
 
     A shape that is dropped still gives its side to its copies: its file may have been converted.
     """
     shapes = [shape for shape in kept + added + dropped if shape.split != UNSPLIT]
     ties = name_ties(shapes)
-    for key, marks in copy_ties({shape.key: own for shape in shapes if (own := identities.of(shape))}).items():
+    for key, marks in copy_ties({s.key: identity for s in shapes if (identity := identities.of(s))}).items():
         ties[key] += marks
     groups, splits = group_keys(ties), {shape.key: shape.split for shape in shapes if shape.split}
+    meant = {shape.key for shape in added if shape.source in for_training}
+    unplaced = [group for group in groups if not any(key in splits for key in group)]
+    splits |= {key: "train" for group in unplaced if not meant.isdisjoint(group) for key in group}
     labels = {shape.key: shape.label for shape in shapes} | dict.fromkeys(shape.key for shape in dropped)
     test = hold_out(groups, labels, TEST_SHARE, {key: split == "test" for key, split in splits.items()})
     for group in groups:

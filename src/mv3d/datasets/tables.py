@@ -11,7 +11,7 @@ from mv3d.datasets.catalog import canonical_path
 from mv3d.errors import Mv3dError
 
 MAX_WORKBOOK_BYTES = 100 * 2**20
-"""Unpacked, without its pictures."""
+"""Unpacked, without its images."""
 MAX_CELLS = 5_000_000
 UNCALCULATED = "\0"
 """Stands for a formula whose result the workbook does not hold. No cell's text has this character."""

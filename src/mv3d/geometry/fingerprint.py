@@ -11,8 +11,11 @@ Fingerprint = NDArray[np.float32]
 LENGTH = 27
 _ROUNDING = 6e-4
 """How far rounded coordinates may move an invariant."""
-_EXACT, _MOST = 2e-5, 0.08
-_NEIGHBOURS = 8
+_PER_FACETING = np.repeat(np.float32([2, 1.5, 0.6, 0.3, 0.15]), [1, 18, 3, 3, 1])
+"""How far another tessellation moves each invariant, for each share of the area by which the facetings differ."""
+_MOST_FACETING = 0.04
+_EXACT = 2e-5
+_NEIGHBOURS, _SMALL_GROUP = 8, 16
 
 
 def fingerprint(triangles: NDArray[np.float32]) -> Fingerprint:
@@ -36,7 +39,7 @@ def fingerprint(triangles: NDArray[np.float32]) -> Fingerprint:
 def disagreement(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
     """Between fingerprints along the last axis. Up to 1, rounding or another tessellation can explain it."""
     gaps = np.abs(first - second)
-    return gaps[..., :-1].max(axis=-1) / np.minimum(_ROUNDING + 2 * gaps[..., -1], _MOST)
+    return (gaps[..., :-1] / (_ROUNDING + _PER_FACETING * gaps[..., -1:].clip(max=_MOST_FACETING))).max(axis=-1)
 
 
 def candidates(queries: NDArray[np.float32], known: NDArray[np.float32]) -> list[list[int]]:
@@ -58,7 +61,7 @@ def are_exact(first: Fingerprint, second: Fingerprint) -> bool:
 def copy_groups(prints: NDArray[np.float32]) -> NDArray[np.intp]:
     """For (N, LENGTH) fingerprints, a number that the likely copies of one shape share.
 
-    The closest pairs join first, and no group grows much wider than a pair may be, so a range of sizes is no one group.
+    The closest pairs join first. A large group grows no wider than a pair may be, so a range of sizes is no one group.
     """
     if len(prints) < 2:
         return np.zeros(len(prints), np.intp)
@@ -68,8 +71,8 @@ def copy_groups(prints: NDArray[np.float32]) -> NDArray[np.intp]:
     pairs = _near_pairs(prints[distinct], prints[distinct])
     groups = DisjointSet(range(len(distinct)))
     for first, second in pairs[pairs[:, 0] != pairs[:, 1]].tolist():
-        roots = distinct[groups[first]], distinct[groups[second]]
-        if roots[0] != roots[1] and disagreement(prints[roots[0]], prints[roots[1]]) <= 2:
+        is_small = groups.subset_size(first) + groups.subset_size(second) <= _SMALL_GROUP
+        if is_small or disagreement(*prints[distinct[[groups[first], groups[second]]]]) <= 2:
             groups.merge(first, second)
     return np.array([groups[row] for row in range(len(distinct))])[rows]
 
@@ -93,7 +96,8 @@ def _near_pairs(queries: NDArray[np.float32], known: NDArray[np.float32]) -> NDA
     """(P, 2): a query's row and that of a known fingerprint that agrees with it, the closest first."""
     from scipy.spatial import KDTree
 
-    rows = KDTree(known[:, :-1]).query(queries[:, :-1], _NEIGHBOURS, p=np.inf, distance_upper_bound=_MOST)[1]
+    most = _ROUNDING + _PER_FACETING * _MOST_FACETING
+    rows = KDTree(known[:, :-1] / most).query(queries[:, :-1] / most, _NEIGHBOURS, p=np.inf, distance_upper_bound=1)[1]
     pairs = np.c_[np.nonzero(rows < len(known))[0], rows[rows < len(known)]]
     gaps = disagreement(queries[pairs[:, 0]], known[pairs[:, 1]])
     return pairs[np.argsort(gaps, kind="stable")[: np.count_nonzero(gaps <= 1)]]

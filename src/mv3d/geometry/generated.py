@@ -20,7 +20,7 @@ def box(low: Sequence[float], high: Sequence[float]) -> Mesh:
 
 
 def lathe(profile: Sequence[tuple[float, float]] | np.ndarray, sides: int = 32) -> Mesh:
-    """Turn a path of (radius, height) about the z axis."""
+    """Revolve a path of (radius, height) about the z axis."""
     radius, height = np.array(profile).T[:, :, None]
     angle = np.linspace(0, 2 * np.pi, sides, endpoint=False)
     vertices = np.stack(np.broadcast_arrays(radius * np.cos(angle), radius * np.sin(angle), height), axis=-1)
@@ -37,7 +37,7 @@ def join(parts: Sequence[Mesh]) -> Mesh:
     return Mesh(np.concatenate([part.vertices for part in parts]), np.concatenate(faces))
 
 
-def _turned(mesh: Mesh, angle: float) -> Mesh:
+def _rotated(mesh: Mesh, angle: float) -> Mesh:
     cos, sin = np.cos(angle), np.sin(angle)
     return Mesh(mesh.vertices @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]), mesh.faces)
 
@@ -91,7 +91,7 @@ def _gear(random: Generator) -> list[Mesh]:
     bore, thickness, teeth = random.uniform(0.15, 0.5), random.uniform(0.15, 0.5), random.integers(7, 18)
     tooth = box((0.95, -1.4 / teeth, 0), (random.uniform(1.2, 1.35), 1.4 / teeth, thickness))
     disc = lathe([(bore, 0), (1, 0), (1, thickness), (bore, thickness), (bore, 0)])
-    return [disc] + [_turned(tooth, 2 * np.pi * i / teeth) for i in range(teeth)]
+    return [disc] + [_rotated(tooth, 2 * np.pi * i / teeth) for i in range(teeth)]
 
 
 def _bolt(random: Generator) -> list[Mesh]:
@@ -116,7 +116,7 @@ KINDS: dict[str, Callable[[Generator], list[Mesh]]] = {
 def generate(kind: str, number: int) -> Mesh:
     """Upright, and facing any way."""
     random = np.random.default_rng([list(KINDS).index(kind), number])
-    return _turned(join(KINDS[kind](random)), random.uniform(0, 2 * np.pi))
+    return _rotated(join(KINDS[kind](random)), random.uniform(0, 2 * np.pi))
 
 
 def off_text(mesh: Mesh) -> str:

@@ -154,9 +154,9 @@ def _fit(a: _Probed, b: _Probed, poses: NDArray[np.float64], tolerance: float) -
     return min((distance, fit), (_hausdorff(a, b, refined), refined), key=lambda fit: fit[0])
 
 
-def _moved(own: _Probed, fit: NDArray[np.float64], count: int | None = None) -> tuple[NDArray, NDArray]:
+def _moved(probed: _Probed, fit: NDArray[np.float64], count: int | None = None) -> tuple[NDArray, NDArray]:
     linear = fit[:3, :3].T
-    return own.points[:count] @ linear + fit[:3, 3], own.normals[:count] @ linear / np.linalg.norm(linear[0])
+    return probed.points[:count] @ linear + fit[:3, 3], probed.normals[:count] @ linear / np.linalg.norm(linear[0])
 
 
 def _hausdorff(a: _Probed, b: _Probed, fit: NDArray[np.float64]) -> float:

@@ -28,8 +28,8 @@ def flatten(root: Hashable, describe: Callable[..., Node]) -> Mesh:
     @cache
     def size(name: Hashable) -> tuple[int, int, int]:
         """Faces, vertices and nodes."""
-        own = [(len(mesh.faces), len(mesh.vertices), 1) for mesh in node(name).meshes]
-        faces, vertices, nodes = map(sum, zip((0, 0, 1), *own, *map(size, node(name).children), strict=True))
+        counts = [(len(mesh.faces), len(mesh.vertices), 1) for mesh in node(name).meshes]
+        faces, vertices, nodes = map(sum, zip((0, 0, 1), *counts, *map(size, node(name).children), strict=True))
         check_face_count(faces)
         if nodes > MAX_INSTANCES or vertices > 3 * MAX_FACES:
             raise MeshError(f"it expands past {MAX_INSTANCES:,} instances or {3 * MAX_FACES:,} vertices. Simplify it.")

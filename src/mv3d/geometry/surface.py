@@ -24,7 +24,7 @@ _TO_Z_UP = {
 
 @dataclass(frozen=True)
 class Surface:
-    """A mesh turned z-up, centred and scaled into the unit sphere, without doubled, empty or stray faces."""
+    """A mesh rotated z-up, centred and scaled into the unit sphere, without doubled, empty or stray faces."""
 
     triangles: NDArray[np.float32]
     """(F, 3, 3): face, corner, axis."""
@@ -42,26 +42,26 @@ class Surface:
 
 def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> Surface:
     """Without `up`, the mesh's own axis is used. A random pose is seeded by the shape, never by its name."""
-    turn, faces = _TO_Z_UP[up or mesh.up], len(mesh.faces)
+    rotation, faces = _TO_Z_UP[up or mesh.up], len(mesh.faces)
     mesh = without_stray_fragments(mesh)
     centre, extents, radius = _bounds(mesh.vertices, mesh.faces)
     if not np.isfinite(radius):
         raise MeshError("its coordinates are too large to measure. Scale it down.")
     # Everything is float64 until the shape is at the origin: CAD parts sit far from it.
-    vertices = _transform(mesh.vertices, centre, turn / (radius or 1.0))
+    vertices = _transform(mesh.vertices, centre, rotation / (radius or 1.0))
     triangles = _distinct_triangles(vertices, mesh.faces)
     if len(triangles) == 0:
         raise MeshError("none of its faces has any area. Export it as a surface mesh.")
     if rotate != "none":
-        # The box is taken after the turn: its centre would otherwise give the original axes away.
-        turn = random_rotation(zlib.crc32(triangles.data), upright=rotate == "upright") @ turn
-        shift, _, radius = _bounds((mesh.vertices - centre) @ turn.T, mesh.faces)
-        centre = centre + shift @ turn
-        vertices = _transform(mesh.vertices, centre, turn / radius)
+        # The box is taken after the rotation: its centre would otherwise give the original axes away.
+        rotation = random_rotation(zlib.crc32(triangles.data), upright=rotate == "upright") @ rotation
+        shift, _, radius = _bounds((mesh.vertices - centre) @ rotation.T, mesh.faces)
+        centre = centre + shift @ rotation
+        vertices = _transform(mesh.vertices, centre, rotation / radius)
         triangles = _distinct_triangles(vertices, mesh.faces)
     file_to_world = np.eye(4)
-    file_to_world[:3, :3] = turn / radius
-    file_to_world[:3, 3] = -turn @ centre / radius
+    file_to_world[:3, :3] = rotation / radius
+    file_to_world[:3, 3] = -rotation @ centre / radius
     drawn = vertices[mesh.faces] if mesh.paint else triangles
     return Surface(drawn, file_to_world, extents, mesh.paint, triangles, faces - len(mesh.faces))
 
@@ -97,13 +97,13 @@ def _bounds(vertices: NDArray, faces: NDArray) -> tuple[NDArray, NDArray, float]
 
 
 @kernel
-def _transform(vertices: NDArray, centre: NDArray, turn: NDArray) -> NDArray:
+def _transform(vertices: NDArray, centre: NDArray, rotation: NDArray) -> NDArray:
     moved = np.empty(vertices.shape, np.float32)
     for i in range(len(vertices)):
         x, y, z = vertices[i, 0] - centre[0], vertices[i, 1] - centre[1], vertices[i, 2] - centre[2]
         for axis in range(3):
             # Adding zero turns -0.0 into 0.0, so that equal positions have equal bits.
-            moved[i, axis] = turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z + 0.0
+            moved[i, axis] = rotation[axis, 0] * x + rotation[axis, 1] * y + rotation[axis, 2] * z + 0.0
     return moved
 
 

@@ -25,7 +25,7 @@ def sample_points(settings: SampleSettings) -> ColumnResult:
 
 @with_keywords(ImportSettings)
 def import_images(settings: ImportSettings) -> ColumnResult:
-    """Make a column of views from pictures: of a dataset of meshes, by name, or else as a dataset of their own."""
+    """Make a column of views from images: of a dataset of meshes, by name, or else as a dataset of their own."""
     config = rig_config(settings, "imported")
     collection = image_collection(Folder.at(settings.image_dir), view_count(config))
     check_camera_order(collection.images.values(), settings.config)

@@ -70,14 +70,14 @@ def doctor(settings: DoctorSettings) -> DoctorResult:
     running = [process.submit(check) for process, check in zip(processes, checks.values(), strict=True)]
     for name, process, outcome in zip(checks, processes, running, strict=True):
         try:
-            detail, pictures = outcome.result(_SECONDS_FOR_A_CHECK)
+            detail, images = outcome.result(_SECONDS_FOR_A_CHECK)
         except (loky.BrokenProcessPool, TimeoutError):
             findings.append(Finding(name, False, "It crashed or hung. Reinstall its driver or library."))
         except Exception as error:
             findings.append(Finding(name, False, str(error)))
         else:
             findings.append(Finding(name, True, detail))
-            rows += [] if pictures is None else [pictures]
+            rows += [] if images is None else [images]
         finally:
             process.shutdown(kill_workers=True)
     if not rows:
@@ -119,7 +119,7 @@ def _draw(backend: str, shading: str) -> tuple[str, Any]:
     renderer.close()
     gray = images if images.ndim == 3 else (images[..., 0] * (images[..., 3] / 255)).astype(np.uint8)
     if not 0.1 < (gray > 0).mean() < 0.7:
-        raise Mv3dError(f"{renderer.description} drew a wrong picture. Update the driver, or use --backend cpu.")
+        raise Mv3dError(f"{renderer.description} drew a wrong image. Update the driver, or use --backend cpu.")
     return renderer.description, np.hstack(list(gray))
 
 

@@ -33,7 +33,7 @@ class InspectResult:
     refused: list[Refusal]
     identical: list[tuple[str, str]]
     alike: list[tuple[str, str]]
-    """Pairs of sources that differ in split or label. `alike` has copies in any pose and size, then look-alikes."""
+    """Pairs of sources that differ in split or label. `alike` has copies in any pose and size, then near-duplicates."""
 
 
 @with_keywords(InspectSettings)

@@ -22,4 +22,6 @@ def fingerprint_text(fingerprint: Fingerprint) -> str:
 
 def fingerprint_rows(identities: Iterable[Identity]) -> NDArray[np.float32]:
     """Of identities that have one."""
-    return np.frombuffer(b"".join(b64decode(str(own.fingerprint)) for own in identities), "<f4").reshape(-1, LENGTH)
+    return np.frombuffer(b"".join(b64decode(str(identity.fingerprint)) for identity in identities), "<f4").reshape(
+        -1, LENGTH
+    )

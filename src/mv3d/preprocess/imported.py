@@ -1,4 +1,4 @@
-"""A shape's own pictures, made into views."""
+"""A shape's own images, made into views."""
 
 import io
 from collections.abc import Mapping
@@ -17,12 +17,10 @@ def imported_views(views: Mapping[int, str], sources: Sources, config: ColumnCon
     if missing := [str(view + 1) for view in range(count) if view not in views]:
         which = "all" if len(missing) == count else f"number {', '.join(missing)}"
         raise MeshError(
-            f"of the rig's {count} views, it lacks {which}. Add the pictures, or check --config.", may_pass=True
+            f"of the rig's {count} views, it lacks {which}. Add the images, or check --config.", may_pass=True
         )
     if len(views) > count:
-        raise MeshError(
-            f"it has {len(views)} pictures, but the rig has {count} cameras. Check --config.", may_pass=True
-        )
+        raise MeshError(f"it has {len(views)} images, but the rig has {count} cameras. Check --config.", may_pass=True)
     images = []
     for view in range(count):
         data = sources.side_file(views[view]) or b""

@@ -108,15 +108,15 @@ def _loose_files(collection: Folder, folder: str) -> Names | None:
     top = _listing(collection, folder)
     found, listed = [] if holds_mesh(top) else list(top), 0
     for branch in folders(top):
-        own, waiting = [], deque([branch])
+        loose, waiting = [], deque([branch])
         while waiting:
             if (listed := listed + 1) > MAX_FOLDERS:
                 return None
             paths = _listing(collection, waiting.popleft())
             if holds_mesh(paths):
                 break
-            own += paths
+            loose += paths
             waiting += folders(paths)
         else:
-            found += own
+            found += loose
     return _by_name(found)

@@ -65,7 +65,7 @@ class Pool:
         return (None if isinstance(x, Fault) else x for x in self.map(Preprocessor.identify, files, len(files)))
 
     def map(self, work: Work[T], tasks: Iterable[ShapeFile], count: int, each: int = 4096) -> Iterator[T | Fault]:
-        """`each` is a generous guess at the bytes of one outcome."""
+        """`each` is a generous estimate of the bytes of one outcome."""
         chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self.size)))
         chunks = _chunks(tasks, chunk_size)
         ahead = max(2 * self.size, _BYTES_AHEAD // (each * _CHUNK_TASKS))

@@ -32,11 +32,11 @@ class ShapeSet:
     def of(columns: Mapping[str, Column], entries: list[Entry]) -> "ShapeSet":
         dataset, identities = next(iter(columns.values())).dataset, shape_identities(columns, entries)
         are_images = all(is_imported(column.config) for column in columns.values())
-        meshes = {own.sha256: own.fingerprint for own in identities if own.fingerprint or not are_images}
-        return ShapeSet(meshes, sorted({own.sha256 for own in identities} - meshes.keys()), [str(dataset)])
+        meshes = {shape.sha256: shape.fingerprint for shape in identities if shape.fingerprint or not are_images}
+        return ShapeSet(meshes, sorted({shape.sha256 for shape in identities} - meshes.keys()), [str(dataset)])
 
     def __or__(self, other: "ShapeSet") -> "ShapeSet":
-        meshes = other.meshes | {sha256: own or other.meshes.get(sha256) for sha256, own in self.meshes.items()}
+        meshes = other.meshes | {sha256: text or other.meshes.get(sha256) for sha256, text in self.meshes.items()}
         return ShapeSet(meshes, sorted({*self.images, *other.images}), sorted({*self.datasets, *other.datasets}))
 
     def holds_copies(self, shapes: list[Identity], dataset: Folder) -> list[bool]:
@@ -46,9 +46,9 @@ class ShapeSet:
         """
         files = MeshFiles([dataset, *map(Folder, self.datasets)])
         checksums = {*self.meshes, *self.images}
-        held = [own.sha256 in checksums for own in shapes]
-        known = [own for item in self.meshes.items() if (own := files.completed(Identity(*item))).fingerprint]
-        rows = [row for row, own in enumerate(shapes) if own.fingerprint and not held[row]]
+        held = [shape.sha256 in checksums for shape in shapes]
+        known = [shape for item in self.meshes.items() if (shape := files.completed(Identity(*item))).fingerprint]
+        rows = [row for row, shape in enumerate(shapes) if shape.fingerprint and not held[row]]
         queries, prints = fingerprint_rows(shapes[row] for row in rows), fingerprint_rows(known)
         for row, query, near in zip(rows, queries, candidates(queries, prints), strict=True):
             matches = (files.match(known[other], shapes[row]) for other in near)

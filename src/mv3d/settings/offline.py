@@ -85,7 +85,7 @@ class ViewSettings(ColumnSettings):
     """The rig: circle (12 views), dodecahedron (20), irregular (12), ring-COUNT-ELEVATION, or FILE.toml.
     The images that view-GCN's authors published need dodecahedron-view-gcn."""
     size: int = 224
-    """The side of each picture, in pixels."""
+    """The side of each image, in pixels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ class ImportSettings(ViewSettings):
     """Make a column of views from renderings or turntable photos."""
 
     image_dir: Location
-    """The folder or URL that holds the pictures."""
+    """The folder or URL that holds the images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +141,7 @@ class MergeSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class InspectSettings(Settings):
-    """Verify a dataset's checksums, and write a page of its classes, pictures, failures and duplicates."""
+    """Verify a dataset's checksums, and write a page of its classes, images, failures and duplicates."""
 
     dataset: Location
     """The dataset's folder or URL."""
@@ -154,4 +154,4 @@ class DoctorSettings(Settings):
     """Try each backend and library on this machine, and say how to get what is missing."""
 
     out: Location = "mv3d-doctor.png"
-    """The test picture, with a row for each backend that works."""
+    """The test image, with a row for each backend that works."""

@@ -57,11 +57,11 @@ def claim_folder(folder: Folder, kind: FolderKind, option: str = "--out") -> Non
     known = {**kind.records, **kind.files}
     ours = {name for name in present if name in known and _holds(known[name], folder, name)}
     is_ours = not ours.isdisjoint(kind.records)
-    others = [name for name in present if name not in ours]
+    others = [name for name in present if name not in ours and not (name in known and _is_vacant(folder, name))]
     if others and not is_ours and not kind.may_share:
         raise UsageError(f"{folder} holds other files, such as {others[0]}. Choose a new or empty folder for {option}.")
     for name in others:
-        if not _is_vacant(folder, name) if name in known else not is_ours and re.fullmatch(kind.vouched, name):
+        if name in known or (not is_ours and re.fullmatch(kind.vouched, name)):
             raise _not_ours(folder / name, option)
 
 

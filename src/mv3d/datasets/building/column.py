@@ -80,7 +80,7 @@ def _result(column: Column, tallies: list[Tally], collection: Collection) -> Col
     failures = sorted(Refusal(failure.source, failure.cause) for tally in tallies for failure in tally.receipt.failures)
     warnings = sorted(Refusal(str(sample.source), clause) for sample in samples for clause in sample.warnings)
     if warnings:
-        log.warning("%s", some([f"{own.source}: {own.cause}." for own in warnings], "\n"))
+        log.warning("%s", some([f"{warning.source}: {warning.cause}." for warning in warnings], "\n"))
     written = sum(tally.written for tally in tallies)
     counts = written, len(samples) - written, len(failures)
     return ColumnResult(str(column.dataset), column.name, *counts, failures, warnings, collection.passed_over)
@@ -94,7 +94,7 @@ def _parse_slice(text: str) -> slice:
 
 
 def _images_by_key(collection: Collection, catalog: Catalog) -> dict[str, Views]:
-    """A mesh takes the pictures that have its path or, where only one mesh and one set have it, its stem."""
+    """A mesh takes the images that have its path or, where only one mesh and one set have it, its stem."""
     if not collection.images or catalog.content == "pictures":
         return {s.key: collection.images[s.source] for s in catalog.shapes if s.source in collection.images}
     paths = {shape.key: PurePosixPath(canonical_path(shape.source)).with_suffix("") for shape in catalog.shapes}
@@ -104,10 +104,8 @@ def _images_by_key(collection: Collection, catalog: Catalog) -> dict[str, Views]
     matched = {key: source for key, path in paths.items() if (source := sets.get(path) or by_stem.get(path.name))}
     if not matched:
         raise UsageError(
-            f"No pictures in {collection.folder} have the name of a mesh of the dataset. Choose another --out."
+            f"No images in {collection.folder} have the name of a mesh of the dataset. Choose another --out."
         )
     if others := sorted(collection.images.keys() - set(matched.values())):
-        log.warning(
-            "%d sets of pictures match no mesh of the dataset, and are left out: %s.", len(others), some(others)
-        )
+        log.warning("%d sets of images match no mesh of the dataset, and are left out: %s.", len(others), some(others))
     return {key: collection.images[source] for key, source in matched.items()}

@@ -36,7 +36,7 @@ def nodes_of(root: Any) -> Iterator[Any]:
 
 
 def scene_mesh(scene: Any, reading: Reading) -> Mesh:
-    """In the file's own frame: the root's transform only turns that into assimp's."""
+    """In the file's own frame: the root's transform only rotates that into assimp's."""
     texture = cache(lambda name: Material(reading.texture(name)))
 
     def paint(mesh: Any, corners: NDArray[np.integer]) -> Paint:

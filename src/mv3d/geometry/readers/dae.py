@@ -37,7 +37,7 @@ def read(data: bytes, reading: Reading) -> Mesh:
     positions = cache(lambda source: numbers(source.xmlnode).reshape(-1, 3))  # pycollada's are float32, with no NaN
 
     @cache
-    def look(material: str | None) -> Material | NDArray[np.float64] | None:
+    def appearance(material: str | None) -> Material | NDArray[np.float64] | None:
         diffuse = tree.diffuse(material, reading.warn)
         return texture(diffuse) if isinstance(diffuse, str) else diffuse
 
@@ -50,7 +50,7 @@ def read(data: bytes, reading: Reading) -> Mesh:
             indices = primitive.vertex_index.ravel().astype(np.int64)
             sizes = np.asarray(getattr(primitive, "vcounts", np.full(len(indices) // 3, 3)))
             check_face_count(faces_read := faces_read + len(indices) - 2 * len(sizes))
-            paint = _paint(primitive, look(bound.get(primitive.material))) if reading.painted else None
+            paint = _paint(primitive, appearance(bound.get(primitive.material))) if reading.painted else None
             found.append(polygon_mesh(posed(primitive.sources["VERTEX"][0][-1]), sizes, indices, paint))
         return found
 
@@ -75,11 +75,11 @@ def _millimetres(unit: Any) -> float | None:
     return length if 0 < length < math.inf else None
 
 
-def _paint(primitive: Any, look: Material | NDArray[np.float64] | None) -> Paint:
+def _paint(primitive: Any, appearance: Material | NDArray[np.float64] | None) -> Paint:
     corners = primitive.vertex_index.size
-    if isinstance(look, Material) and look.texture is not None and len(primitive.texcoordset):
+    if isinstance(appearance, Material) and appearance.texture is not None and len(primitive.texcoordset):
         uv = top_left_uv(primitive.texcoordset[0][primitive.texcoord_indexset[0].ravel()])
-        return paint_of(corners, 1.0, uv, materials=[look])
+        return paint_of(corners, 1.0, uv, materials=[appearance])
     for offset, *_, source in primitive.sources.get("COLOR", []):
         return paint_of(corners, source.data[primitive.index[..., offset].ravel(), :3])
-    return paint_of(corners, look if isinstance(look, np.ndarray) else PLAIN)
+    return paint_of(corners, appearance if isinstance(appearance, np.ndarray) else PLAIN)

@@ -45,10 +45,10 @@ class Controllers:
     def _joints(self, instance: Any, wanted: list[str]) -> list[Any]:
         """Two skeletons may use the same names, so the instance's own comes first."""
         roots = [self._tree.get("node", skeleton.text) for skeleton in instance.iterfind("{*}skeleton")]
-        own = [node for root in roots if root is not None for node in root.iter("{*}node")]
+        joints = [node for root in roots if root is not None for node in root.iter("{*}node")]
         known = {
             node.get(key): node
-            for nodes in (self._to_top, own)
+            for nodes in (self._to_top, joints)
             for key in ("name", "id", "sid")
             for node in nodes
             if node in self._to_top

@@ -42,8 +42,8 @@ class Tree:
     def input(self, parent: Any, semantic: str) -> Any:
         """The source of one of `parent`'s inputs."""
         url = parent.find(f"{{*}}input[@semantic='{semantic}']").get("source")
-        own = [source for source in parent.getparent().iterfind("{*}source") if f"#{source.get('id')}" == url]
-        return own[0] if own else self.need("source", url)
+        siblings = [source for source in parent.getparent().iterfind("{*}source") if f"#{source.get('id')}" == url]
+        return siblings[0] if siblings else self.need("source", url)
 
     def controllers(self, url: str) -> list[Any]:
         """The skins and morphs from an instance down to its geometry."""

@@ -76,15 +76,15 @@ def read(data: bytes, reading: Reading) -> Mesh:
             scenes = tree.get("scenes") or [{"nodes": [i for i in range(len(nodes)) if i not in parents]}]
             return Node(np.eye(4), (), scenes[tree.get("scene", 0)].get("nodes", []))
         node = nodes[index[0] if isinstance(index, tuple) else index]
-        own = []
+        placed = []
         if "mesh" in node:
             weights = node.get("weights", tree["meshes"][node["mesh"]].get("weights", ()))
-            own = meshes(node["mesh"], tuple(weights), node.get("skin"))
+            placed = meshes(node["mesh"], tuple(weights), node.get("skin"))
         if isinstance(index, tuple):
-            return Node(np.linalg.inv(to_file(index[0])).astype(np.float64), own)
+            return Node(np.linalg.inv(to_file(index[0])).astype(np.float64), placed)
         if "skin" in node:
             return Node(_to_parent(node), (), [(index,), *node.get("children", [])])
-        return Node(_to_parent(node), own, node.get("children", []))
+        return Node(_to_parent(node), placed, node.get("children", []))
 
     return replace(flatten(None, describe), up="y", millimetres=1000.0)
 

@@ -62,8 +62,8 @@ def _paint(data: bytes, indices: NDArray[np.int64], reading: Reading) -> Paint:
 
     known = _materials(libraries, set(names), reading)
     colours, materials = zip(*(known.get(name, (PLAIN, Material())) for name in names), strict=True)
-    own = np.array(vertex_colours, np.float64)[indices]
-    mixed = np.where(own >= 0, unit_colours(own), np.array(colours)[corner_materials])
+    of_vertices = np.array(vertex_colours, np.float64)[indices]
+    mixed = np.where(of_vertices >= 0, unit_colours(of_vertices), np.array(colours)[corner_materials])
     uv = top_left_uv(uvs)[[number if 0 <= number < len(uvs) else 0 for number in corner_uvs]]
     return paint_of(len(indices), mixed, uv, corner_materials, materials)
 

@@ -119,8 +119,8 @@ def _paint(
 
     faces, colours = np.arange(len(sizes)).repeat(sizes), np.array(PLAIN)
     for element, rows in (("face", faces), ("vertex", indices)):
-        if (own := columns(element, "red green blue", "diffuse_red diffuse_green diffuse_blue")) is not None:
-            colours = unit_colours(own)[rows]
+        if (channels := columns(element, "red green blue", "diffuse_red diffuse_green diffuse_blue")) is not None:
+            colours = unit_colours(channels)[rows]
     if not textures:
         return paint_of(len(indices), colours)
     if (uv := columns("face", "texcoord")) is None or len(uv) != 2 * len(indices):

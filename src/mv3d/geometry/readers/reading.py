@@ -37,7 +37,7 @@ class Reading:
 
 
 def decode_texture(data: bytes | None) -> NDArray[np.uint8] | None:
-    """None for a picture that is missing or unreadable: it never costs the geometry."""
+    """None for an image that is missing or unreadable: it never costs the geometry."""
     from PIL import Image
 
     try:
