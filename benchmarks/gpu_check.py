@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -29,9 +30,11 @@ from mv3d.geometry.rigs import rig_cameras
 from mv3d.geometry.surface import normalise
 from mv3d.models import MODELS
 from mv3d.models.losses import training_loss
+from mv3d.models.ops.gray_stem import GrayStem
 from mv3d.render import open_renderer
 from mv3d.runs.devices import choose_hardware
 from mv3d.stream.augmentation import Augmentation
+from mv3d.training.presets import ModelFacts, paper
 from mv3d.training.stages import Stage
 from mv3d.training.trainer import Trainer
 
@@ -85,11 +88,13 @@ class Checks:
         model, inputs, labels = self.small_model(name)
 
         def step(device, dtype, mixed=False):
-            own = copy.deepcopy(model).to(device, dtype)
+            network = copy.deepcopy(model).to(device, dtype)
             with self.hardware.autocast() if mixed else torch.autocast(device.type, enabled=False):
-                loss = training_loss(own({kind: x.to(device, dtype) for kind, x in inputs.items()}), labels.to(device))
+                loss = training_loss(
+                    network({kind: x.to(device, dtype) for kind, x in inputs.items()}), labels.to(device)
+                )
             loss.backward()
-            return loss.item(), torch.cat([p.grad.flatten().cpu().double() for p in own.parameters()])
+            return loss.item(), torch.cat([p.grad.flatten().cpu().double() for p in network.parameters()])
 
         # In float64, rounding cannot change a neighbour or a chosen view, so any difference is a fault.
         (loss, gradient), (on_device, its_gradient) = (
@@ -177,6 +182,35 @@ class Checks:
         assert self.rehearse or scores.accuracy > 2 / len(scores.classes), scores.accuracy
         return figures
 
+    def gray_stem_gain(self):
+        """paper's step of view-GCN with the gray stem and with timm's own first layer, in alternating rounds."""
+        device, (shapes, steps) = self.hardware.device, (2, 1) if self.rehearse else (20, 10)
+        stage = replace(paper(ModelFacts("view-gcn", ("views",))).stages[-1], batch_size=shapes)
+        views = torch.rand(shapes, 20, 1, self.size, self.size, device=device)
+        labels, figures = torch.arange(shapes, device=device), {}
+
+        def trainer(has_stem, compiled):
+            torch.manual_seed(0)
+            with mock.patch("mv3d.models.backbones.suits_gray_stem", return_value=has_stem):
+                model = mv3d.build_model("view-gcn", 40, pretrained=False, image_size=self.size)
+            assert isinstance(model.encoders["views"].net.conv1, GrayStem) == has_stem
+            return Trainer(model, stage, self.hardware, compiled=compiled)
+
+        def speed(trainer):
+            start = time.perf_counter()
+            losses = [trainer.step({"views": views}, labels) for _ in range(steps)]
+            assert losses[-1].isfinite()  # which waits for the device
+            return shapes * steps / (time.perf_counter() - start)
+
+        for mode in ("eager",) if self.rehearse else ("eager", "compiled"):
+            torch.compiler.reset()  # earlier checks may have used up the limit on recompiling
+            pair = [trainer(has_stem, ["views"] * (mode == "compiled")) for has_stem in (True, False)]
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                _, *rounds = (list(map(speed, pair)) for _ in range(2 if self.rehearse else 6))  # the first warms up
+            gray, plain = np.median(rounds, axis=0)
+            figures[f"{mode}, shapes a second"] = {"with": gray, "without": plain, "gain": gray / plain}
+        return figures
+
     def papers_view_gcn_throughput(self):
         """The published schedule, cut to three epochs a stage."""
         out, mode = self.scratch / "view-gcn", "never" if self.rehearse else "always"
@@ -207,6 +241,7 @@ def main():
         steps += [(checks.model_matches_cpu, name) for name in MODELS]
         steps += [(checks.steps_never_wait_and_compile_alike, name) for name in ("view-gcn", "pvrnet")]
         steps += [(checks.torchrun_resumes_and_predict_is_eval,), (checks.papers_view_gcn_throughput,)]
+        steps += [(checks.gray_stem_gain,)]
         for check, *names in steps:
             title = " ".join([check.__name__, *names])
             if not any(word in title for word in arguments.checks or [""]):

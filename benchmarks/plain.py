@@ -74,8 +74,10 @@ class Level(nn.Module):
         self.selectors = nn.ModuleList(mlp(d, d // 2, classes) for _ in range(slots))
 
     def forward(self, f, v):
-        neighbours, (own, other) = nearest(v, 4), pairs(v)
-        weights = self.edge(torch.cat([own, other, own - other, (own - other).norm(dim=-1, keepdim=True)], -1))[..., 0]
+        neighbours, (centre, other) = nearest(v, 4), pairs(v)
+        weights = self.edge(
+            torch.cat([centre, other, centre - other, (centre - other).norm(dim=-1, keepdim=True)], -1)
+        )[..., 0]
         adjacency = weights * torch.zeros_like(weights).scatter(2, neighbours, 1.0)
         f = self.convolve((adjacency @ f).flatten(0, 1)).view(f.shape)
         pooled = f.max(dim=1).values
@@ -83,12 +85,12 @@ class Level(nn.Module):
             return pooled, f, v, []
         messages = self.relate(torch.cat(pairs(f), dim=-1)).sum(dim=1)
         f = self.fuse(torch.cat([f, messages], dim=-1).flatten(0, 1)).view(f.shape)
-        candidates, chosen, guesses = take(neighbours, farthest(v, len(self.selectors))), [], []
+        candidates, chosen, view_logits = take(neighbours, farthest(v, len(self.selectors))), [], []
         for slot, select in enumerate(self.selectors):
-            guesses.append(select(take(f, candidates[:, slot])))
-            chosen.append(take(candidates[:, slot], guesses[-1].softmax(-1).max(-1).values.argmax(1)))
+            view_logits.append(select(take(f, candidates[:, slot])))
+            chosen.append(take(candidates[:, slot], view_logits[-1].softmax(-1).max(-1).values.argmax(1)))
         chosen = torch.stack(chosen, dim=1)
-        return pooled, take(f, chosen), take(v, chosen), guesses
+        return pooled, take(f, chosen), take(v, chosen), view_logits
 
 
 class ViewGCN(nn.Module):
@@ -100,13 +102,13 @@ class ViewGCN(nn.Module):
 
     def forward(self, images, points, labels):
         f, v = self.backbone(images).unflatten(0, (len(labels), -1)), self.cameras.expand(len(labels), -1, -1)
-        descriptor, guesses = [], []
+        descriptor, view_logits = [], []
         for level in self.levels:
             pooled, f, v, more = level(f, v)
             descriptor.append(pooled)
-            guesses += more
-        guesses = torch.cat(guesses, dim=1)
-        view_loss = functional.cross_entropy(guesses.flatten(0, 1), labels.repeat_interleave(guesses.shape[1]))
+            view_logits += more
+        view_logits = torch.cat(view_logits, dim=1)
+        view_loss = functional.cross_entropy(view_logits.flatten(0, 1), labels.repeat_interleave(view_logits.shape[1]))
         return functional.cross_entropy(self.classify(torch.cat(descriptor, dim=1)), labels) + view_loss
 
 

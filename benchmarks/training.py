@@ -89,8 +89,8 @@ def measure_step(name, shapes, contender):
     """Shapes a second, and the peak memory in MB, from a batch that is on the device."""
     views = 0 if name == "dgcnn" else len(rig_cameras(RIGS[name], 224))
     stored = {"points": torch.randn(shapes, 1024, 3, device=DEVICE)}
-    pictures = torch.randint(256, (shapes, views, 1, 224, 224), dtype=torch.uint8, device=DEVICE)
-    stored |= {"views": pictures} if views else {}
+    gray = torch.randint(256, (shapes, views, 1, 224, 224), dtype=torch.uint8, device=DEVICE)
+    stored |= {"views": gray} if views else {}
     labels, before = torch.arange(shapes, device=DEVICE), peak_memory()
     if contender == "mv3d":
         trainer = mv3d_trainer(name)
@@ -98,7 +98,7 @@ def measure_step(name, shapes, contender):
         def step():
             trainer.step(model_inputs(stored, 224, 1024), labels)
     else:
-        images = pictures.flatten(0, 1).repeat(1, 3, 1, 1) / 255
+        images = gray.flatten(0, 1).repeat(1, 3, 1, 1) / 255
         step = partial(plain_step(name, contender == "tuned"), images, stored["points"], labels)
     seconds(step, 3 if ON_GPU else 1)
     if ON_GPU:
@@ -120,8 +120,8 @@ def step_row(name):
 
 
 def row(work, plain_speed, tuned_speed, speed, memory=""):
-    speeds = (f"{own:,.{1 + (own < 10)}f}" if own else "" for own in (plain_speed, tuned_speed, speed))
-    return [work, *speeds, *(f"{speed / own:.2f}" if own else "" for own in (plain_speed, tuned_speed)), memory]
+    speeds = (f"{x:,.{1 + (x < 10)}f}" if x else "" for x in (plain_speed, tuned_speed, speed))
+    return [work, *speeds, *(f"{speed / base:.2f}" if base else "" for base in (plain_speed, tuned_speed)), memory]
 
 
 def open_views(data, count, scratch):
@@ -161,8 +161,10 @@ def frozen_row(data, scratch):
         epoch = partial(plain_epoch, plain_step("view-gcn", tuned, frozen=True))
         speeds.append(len(files) / min(seconds(epoch) for _ in range(1 + ON_GPU)))
     trainer = mv3d_trainer("view-gcn", frozen=True)
-    feed = FeatureSource(trainer.network, InputSource(stream, Architecture(CLASSES, image_size=224), HARDWARE), scratch)
-    ours = min(seconds(lambda: [trainer.step(*batch[:2]) for batch in next(feed.epochs([(0, 0)]))]) for _ in range(2))
+    source = FeatureSource(
+        trainer.network, InputSource(stream, Architecture(CLASSES, image_size=224), HARDWARE), scratch
+    )
+    ours = min(seconds(lambda: [trainer.step(*batch[:2]) for batch in next(source.epochs([(0, 0)]))]) for _ in range(2))
     return row("view-gcn epoch, frozen backbone", *speeds, len(files) / ours)
 
 

@@ -196,7 +196,8 @@ def test_the_example_is_installed_and_every_command_knows_it(scratch, tmp_path):
     assert command("add-column voxels --mesh-dir meshes --out data --workers 1")["written"] == 30
     trained = command(
         "train --model voxels-and-views --data data --out run --views views-circle-32 --backbone test_resnet "
-        "--no-pretrained --epochs 10 --batch-size 7 --override head.learning_rate=0.01 --loss focal --callbacks weight-norm"
+        "--no-pretrained --epochs 10 --batch-size 7 --override head.learning_rate=0.01 "
+        "--loss focal --callbacks weight-norm"
     )
     assert trained["log"].count("weight norm") == 30
     assert command("eval run")["accuracy"] >= 5 / 6

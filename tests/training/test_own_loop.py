@@ -65,8 +65,9 @@ def test_set_epoch_gives_the_order_of_that_pass_on_the_loader_and_on_its_sampler
     assert len(set(map(tuple, passes))) == 3
     (resumed := loader_of(prepared)).set_epoch(2)
     assert shapes(resumed) == passes[2]
+    begun = iter(resumed)  # Lightning does this before it sets the epoch
     resumed.sampler.set_epoch(1)
-    assert [shapes(resumed), shapes(resumed)] == passes[1:]
+    assert [shapes(begun), shapes(resumed)] == passes[1:]
 
 
 def test_a_plain_loop_fits_a_built_model(prepared):

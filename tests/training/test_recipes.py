@@ -114,6 +114,21 @@ def test_a_faulty_recipe_is_refused_with_its_cause_and_leaves_nothing(prepared, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("model", "override", "message"),
+    [
+        ("view-gcn", "views_per_shape=4", "view-gcn needs every view"),
+        ("pvrnet", "single_views=true", "dgcnn reads no views"),
+        ("mvcnn", "epochs", "has no value"),
+        ("mvcnn", "head.epochs=2", "It has: mvcnn"),
+        ("mvcnn", "epochs=0", "epochs is 0"),
+    ],
+)
+def test_an_override_that_cannot_work_is_refused(prepared, tmp_path, model, override, message):
+    with pytest.raises(mv3d.UsageError, match=message):
+        train(prepared, tmp_path, model, preset="paper", override=override)
+
+
 def test_a_run_resumes_when_its_recipe_has_moved_and_not_when_it_was_edited(prepared, tmp_path):
     class Stop(mv3d.Callback):
         def on_epoch(self, epoch, network):

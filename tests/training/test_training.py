@@ -3,6 +3,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -21,6 +22,7 @@ from mv3d.models.mvcnn import MVCNN
 from mv3d.runs.devices import choose_hardware
 from mv3d.settings.architecture import Architecture
 from mv3d.storage.folder import Folder
+from mv3d.stream.augmentation import Augmentation
 from mv3d.training import compiling, loop
 from mv3d.training.planning import make_plan
 from mv3d.training.presets import ModelFacts, paper
@@ -256,6 +258,25 @@ def test_each_class_weighs_the_same_in_the_loss(tmp_path, monkeypatch):
     for preset, share in (("quick", 1 / 2), ("paper", 4 / 6)):
         train(tmp_path, tmp_path / preset, "dgcnn", preset=preset, loss="is-gear")
         assert float(metrics(tmp_path / preset)[0]["loss"]) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("preset", "pose"), [("quick", "any"), ("paper", "none")])
+def test_a_dataset_of_random_poses_is_augmented_with_new_ones_except_by_paper(
+    prepared, tmp_path, monkeypatch, preset, pose
+):
+    used, call = set(), Augmentation.__call__
+    monkeypatch.setattr(Augmentation, "__call__", lambda change, inputs: used.add(change) or call(change, inputs))
+    mv3d.sample_points(mesh_dir=prepared / "meshes", out=tmp_path / "data", points=8, rotate="any", workers=1)
+    train(tmp_path, tmp_path / "run", "dgcnn", preset=preset)
+    assert used == {Augmentation(pose)}
+
+
+def test_a_runs_probabilities_are_calibrated_on_its_validation_shapes(run):
+    """Three right answers, each doubted by 1/5, leave a mean confidence of about 4/5."""
+    scores = evaluate(run, split="val")
+    logits = torch.from_numpy(np.load(f"{scores.folder}/predictions.npz")["logits"])
+    confidence = (logits / json.loads((run / "run.json").read_text())["temperature"]).softmax(dim=1).amax(dim=1)
+    assert (scores.accuracy, confidence.mean().item()) == (1, pytest.approx(0.8, abs=0.05))
 
 
 @pytest.mark.slow

@@ -152,13 +152,18 @@ def _check_stages(stages: tuple[Stage, ...], facts: ModelFacts) -> None:
     if stages[-1].model not in ("", facts.model):
         raise UsageError(f"The recipe's last stage trains {stages[-1].model}, not {facts.model}. Leave out its model.")
     for stage in stages:
-        if foreign := set(find_model(stage.model or facts.model).inputs) - set(facts.inputs):
+        model = find_model(name := stage.model or facts.model)
+        if foreign := set(model.inputs) - set(facts.inputs):
             raise UsageError(
                 f"The recipe's stage {stage.name} reads {min(foreign)}, and {facts.model} does not. Delete that stage, "
                 f"or start from what mv3d recipe --model {facts.model} prints."
             )
         if stage.swapped_clouds and facts.inputs != (VIEWS, POINTS):
             raise UsageError(f"The stage {stage.name} swaps clouds, which needs views and points. Set that to 0.")
+        if stage.single_views and VIEWS not in model.inputs:
+            raise UsageError(f"The stage {stage.name} has single_views, but {name} reads no views. Set that to false.")
+        if model.has_fixed_cameras and stage.encoder_lr_scale and (stage.single_views or stage.views_per_shape):
+            raise UsageError(f"{name} needs every view. Leave views_per_shape and single_views out of {stage.name}.")
 
 
 def _needed_stages(recipe: TrainingRecipe, facts: ModelFacts, taken: set[str], freeze: bool) -> tuple[Stage, ...]:
