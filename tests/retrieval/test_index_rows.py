@@ -4,25 +4,16 @@ import os
 import random
 import shutil
 import zipfile
-from functools import partial
 
 import pytest
 import trimesh
 from scenes import write_collection, write_mesh
 
 import mv3d
-from mv3d.preprocess.pool import Pool
-from mv3d.preprocess.preprocessor import Preprocessor
 from mv3d.retrieval.index_files import read_part, read_rows
 from mv3d.storage.folder import Folder
 
-
-@pytest.fixture(autouse=True)
-def in_this_process(monkeypatch):
-    """Starting workers would take most of these tests' time."""
-    monkeypatch.setattr(Pool, "_start", lambda self: (None, ""))
-    monkeypatch.setattr(Pool, "close", lambda self: None)
-    monkeypatch.setattr(Pool, "map", lambda self, work, files, *_: map(partial(work, Preprocessor(self.job)), files))
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 @pytest.fixture
@@ -160,7 +151,7 @@ def test_files_are_followed_into_an_archive_whose_damage_loses_no_row(index, par
 
 def test_a_first_command_that_was_interrupted_resumes_and_a_users_files_stay(index, parts, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("mv3d.retrieval.indexing.save_model", lambda *given: 1 / 0)
+        patch.setattr("mv3d.retrieval.index_model.save_model", lambda *given: 1 / 0)
         index(parts)
     (tmp_path / "index/notes.tmp").write_text("mine")
     assert index(parts) == (6, 6) and (tmp_path / "index/notes.tmp").exists()

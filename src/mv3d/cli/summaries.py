@@ -1,6 +1,6 @@
 """Each command's result, as a few lines for people."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from mv3d.reports.wording import POSES, aligned, millimetres, percent, points
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mv3d.pipelines.sweep import SweepResult
     from mv3d.pipelines.train import TrainResult
     from mv3d.retrieval.index import SearchResult
+    from mv3d.retrieval.index_scores import IndexScores
 
 
 def scan(result: "ScanResult") -> str:
@@ -53,7 +54,18 @@ def _headline(result: "Scores") -> str:
     )
 
 
-def scores(result: "Scores") -> str:
+def scores(result: "Scores | IndexScores") -> str:
+    return _index_scores(cast("IndexScores", result)) if hasattr(result, "nn") else _run_scores(result)
+
+
+def _index_scores(result: "IndexScores") -> str:
+    figures = result.nn, result.first_tier, result.second_tier, result.dcg, result.map
+    table = aligned([["NN", "first tier", "second tier", "DCG", "mAP"], list(map(percent, figures))])
+    counts = f"{result.queries:,} queries of {result.classes:,} classes, among {result.shapes:,} shapes"
+    return f"{result.index}: {counts}\n{table}"
+
+
+def _run_scores(result: "Scores") -> str:
     rows = [["class", "shapes", "accuracy", "precision", "mAP", "most often called"]]
     for number, (own, counts) in enumerate(zip(result.classes, result.confusion, strict=True)):
         count, other = max((count * (given != number), given) for given, count in enumerate(counts))
@@ -147,16 +159,21 @@ def index(result: "IndexResult") -> str:
 def search(result: "SearchResult") -> str:
     several = len({match.folder for match in result.results}) > 1
     rows = [[f"{m.distance:.4g}", millimetres(m.size_mm), f"{m.folder}/" * several + m.source] for m in result.results]
-    lines = [aligned([["distance", "size", "shape"], ["", millimetres(result.size_mm), "the query"], *rows])]
-    if not rows:
+    if result.extents is None:
+        asked = ([match.query, *row] for match, row in zip(result.results, rows, strict=True))
+        lines = [aligned([["query", "distance", "size", "shape"], *asked])]
+    else:
+        lines = [aligned([["distance", "size", "shape"], ["", millimetres(result.size_mm), "the query"], *rows])]
+    if not (rows or result.failures):
         lines.append("No shape is of that size.")
     if any(match.size_mm is None for match in result.results):
         lines.append("A shape of unknown size passes any --size-within. To learn its size, index its folder again.")
     for other in result.other_units:
+        query = other.match.query if result.extents is None else "the query"
         times = f"{other.factor:,g} times" if other.factor > 1 else f"1/{1 / other.factor:,g} of"
         lines.append(
-            f"--size-within dropped {other.match.folder}/{other.match.source}, which is the query at {times} the size. "
-            "If the unit of one is wrong, give --units to search or to index."
+            f"--size-within dropped {other.match.folder}/{other.match.source}, which is {query} at "
+            f"{times} the size. If the unit of one is wrong, give --units to search or to index."
         )
     return "\n".join([*lines, *[f"Open {result.picture}"] * bool(result.picture)])
 

@@ -24,11 +24,27 @@ Frame = NDArray[np.float64]
 def aligned_surfaces(mesh: Mesh) -> Iterator[Surface]:
     """The shape's own pose, and then each other pose that another copy of it could have been given."""
     surface = normalise(mesh, "z")
-    centred = (mesh.vertices - mesh.vertices[mesh.faces[0, 0]]) * surface.file_to_world[0, 0]
     for frame in _frames(surface.triangles.astype(np.float64)):
-        for flip in _FLIPS:
-            turned = normalise(replace(mesh, vertices=centred @ (flip @ frame).T), "z")
-            yield replace(turned, extents=turned.extents / surface.file_to_world[0, 0])
+        yield from (in_frame(mesh, surface, flip @ frame) for flip in _FLIPS)
+
+
+def in_frame(mesh: Mesh, surface: Surface, frame: Frame) -> Surface:
+    """`mesh` along axes that were found from its `surface`. The extents are along these, in the file's units."""
+    to_world, anchor = surface.file_to_world[:3, :3], mesh.vertices[mesh.faces[0, 0]]
+    posed = normalise(replace(mesh, vertices=(mesh.vertices - anchor) @ (frame @ to_world).T), "z")
+    from_file = np.eye(4)
+    from_file[:3] = frame @ to_world @ np.c_[np.eye(3), -anchor]
+    extents = posed.extents / np.linalg.norm(to_world[0])
+    return replace(posed, extents=extents, file_to_world=posed.file_to_world @ from_file)
+
+
+def covariance(triangles: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Of a surface, exactly; and its centroid."""
+    weights = normals_and_weights(triangles)[1]
+    centre = weights @ triangles.mean(axis=1)
+    # A triangle's second moment is that of its three corners and their sum, over twelve.
+    terms = np.concatenate([triangles - centre, (triangles - centre).sum(axis=1, keepdims=True)], axis=1)
+    return np.einsum("f,fca,fcb->ab", weights / 12, terms, terms), centre
 
 
 def _frames(triangles: NDArray[np.float64]) -> list[Frame]:
@@ -38,40 +54,40 @@ def _frames(triangles: NDArray[np.float64]) -> list[Frame]:
         hull = corners[ConvexHull(corners).simplices]
     except QhullError:  # a flat shape has no inside
         hull = triangles
-    normals, weights = _normals_and_weights(hull)
-    centre = weights @ hull.mean(axis=1)
-    # A triangle's exact second moment is that of its three corners and their sum, over twelve.
-    terms = np.concatenate([hull - centre, (hull - centre).sum(axis=1, keepdims=True)], axis=1)
-    variances, axes = np.linalg.eigh(np.einsum("f,fca,fcb->ab", weights / 12, terms, terms))
+    normals, weights = normals_and_weights(hull)
+    spread, centre = covariance(hull)
+    variances, axes = np.linalg.eigh(spread)
     principal = _right_handed(axes.T[::-1])
     gaps = -np.diff(variances[::-1]) / variances[:0:-1].clip(1e-12)
     if gaps.min() > _NEAR:
         return [principal]
     start, pair = (_on_largest_face(normals, weights), 0) if gaps.max() < _EQUAL else (principal, int(gaps.argmin()))
-    symmetric = _by_symmetry(start, pair, _surface_points(triangles) - centre)
+    symmetric = _by_symmetry(start, pair, oriented_points(triangles, _SAMPLES)[0] - centre)
     first, second = (symmetric, principal) if gaps.min() < _EQUAL else (principal, symmetric)
-    return [first, second, _turned(first, pair, np.pi / 2)]
+    return [first, second, _rotated(first, pair, np.pi / 2)]
 
 
-def _normals_and_weights(triangles: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def normals_and_weights(triangles: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     areas = np.linalg.norm(normals, axis=1)
-    return normals / areas[:, None].clip(1e-30), areas / areas.sum()
+    return normals / areas[:, None].clip(1e-30), areas / areas.sum(dtype=np.float64)
 
 
 def _right_handed(frame: Frame) -> Frame:
     return np.stack([frame[0], frame[1], np.cross(frame[0], frame[1])])
 
 
-def _turned(frame: Frame, pair: int, angle: float) -> Frame:
+def _rotated(frame: Frame, pair: int, angle: float) -> Frame:
     """In the plane of the axes `pair` and `pair + 1`."""
     return quaternion_rotation(np.r_[-np.sin(angle / 2) * np.eye(3)[(pair + 2) % 3], np.cos(angle / 2)]) @ frame
 
 
-def _surface_points(triangles: NDArray[np.float64]) -> NDArray[np.float64]:
-    weights = _normals_and_weights(triangles)[1]
-    faces = np.searchsorted(weights.cumsum(), (np.arange(_SAMPLES) + 0.5) / _SAMPLES).clip(max=len(weights) - 1)
-    return np.einsum("nc,nca->na", np.random.default_rng(0).dirichlet([1, 1, 1], _SAMPLES), triangles[faces])
+def oriented_points(triangles: NDArray, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """One point in each of `count` equal shares of the area, and its face's normal."""
+    normals, weights = normals_and_weights(triangles)
+    faces = np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) / count).clip(max=len(weights) - 1)
+    corners = np.random.default_rng(0).dirichlet([1, 1, 1], count)
+    return np.einsum("nc,nca->na", corners, triangles[faces]), normals[faces]
 
 
 def _by_symmetry(frame: Frame, pair: int, points: NDArray[np.float64]) -> Frame:
@@ -79,7 +95,7 @@ def _by_symmetry(frame: Frame, pair: int, points: NDArray[np.float64]) -> Frame:
     planar = points @ (frame[pair] + 1j * frame[pair + 1])
     moments = np.array([(np.abs(planar) ** 4 * np.exp(1j * order * np.angle(planar))).sum() for order in _SYMMETRIES])
     strongest = np.abs(moments).argmax()
-    return _turned(frame, pair, np.angle(moments[strongest]) / _SYMMETRIES[strongest])
+    return _rotated(frame, pair, np.angle(moments[strongest]) / _SYMMETRIES[strongest])
 
 
 def _on_largest_face(normals: NDArray[np.float64], weights: NDArray[np.float64]) -> Frame:

@@ -21,7 +21,7 @@ from mv3d.preprocess.cores import allowed_cores
 from mv3d.preprocess.identity import Identity
 from mv3d.preprocess.kinds import Arrays
 from mv3d.preprocess.pool import Pool
-from mv3d.preprocess.preprocessor import Fault, Job, Preprocessed, Preprocessor, ShapeFile
+from mv3d.preprocess.preprocessor import Alignment, Fault, Job, Preprocessed, Preprocessor, ShapeFile
 from mv3d.preprocess.shapes import ShapeLike, read_shape
 from mv3d.preprocess.sizes import Size
 from mv3d.preprocess.sources import SideFiles
@@ -51,7 +51,7 @@ class Engine:
     network: Network
     hardware: Hardware
     up: Axis | None = None
-    is_aligned: bool = False
+    alignment: Alignment | None = None
 
     @staticmethod
     def load(folder: Folder, spec: ModelSpec, device: str | None = None, up: Axis | None = None) -> "Engine":
@@ -73,8 +73,8 @@ class Engine:
             rotate=stored.get("rotate", "none"),
             backend=backend_for(configs[VIEWS]["shading"]) if VIEWS in configs else None,
             begun_with=self.spec.backend or "cpu",
-            is_aligned=self.is_aligned,
-            cloud_size=self.spec.architecture.point_count if takes_clouds and not self.is_aligned else None,
+            alignment=self.alignment,
+            cloud_size=self.spec.architecture.point_count if takes_clouds and not self.alignment else None,
         )
 
     @cached_property
@@ -96,8 +96,10 @@ class Engine:
         return {kind: module.for_inference() if isinstance(module, Backbone) else module for kind, module in encoders}
 
     def extract(self, shapes: list[Arrays]) -> Tensors:
+        """An input that the network does not read is its own features."""
         with self.hardware.inference():
-            return {kind: self._encoders[kind](values) for kind, values in self.inputs(shapes).items()}
+            inputs = self.inputs(shapes)
+            return inputs | {kind: encode(inputs[kind]) for kind, encode in self._encoders.items()}
 
     def outputs(self, features: Tensors) -> Outputs:
         with self.hardware.inference():
@@ -113,7 +115,7 @@ class Engine:
                 pool = stack.enter_context(closing(Pool(replace(self.job, timeout=settings.mesh_timeout), workers)))
                 each = sum(math.prod(array_shape(config)) for config in self.job.configs.values())
                 outcomes = pool.map(Preprocessor.of_file, files, len(files), 4096 + each)
-            advance = stack.enter_context(progress(self.spec.model, len(files)))
+            advance = stack.enter_context(progress("embedding", len(files)))
             pairs, warnings = zip(files, outcomes, strict=True), []
             while batch := list(islice(pairs, self.hardware.inference_batch)):
                 made = [outcome.arrays for _, outcome in batch if isinstance(outcome, Preprocessed)]

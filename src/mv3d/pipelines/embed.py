@@ -13,8 +13,9 @@ from mv3d.evaluation.forward import forward
 from mv3d.geometry.readers import CLOUD_FORMATS
 from mv3d.inference.engine import Engine
 from mv3d.preprocess.preprocessor import Fault, Refusal
-from mv3d.retrieval.index_files import About, part_names, read_about, read_part
-from mv3d.retrieval.indexing import load_engine
+from mv3d.retrieval.index import Index
+from mv3d.retrieval.index_files import About, read_about
+from mv3d.retrieval.index_model import load_engine, posed, stored_row
 from mv3d.runs.record import read_run
 from mv3d.settings import EmbedSettings, EvalSettings
 from mv3d.settings.keywords import with_keywords
@@ -55,10 +56,9 @@ def embed(settings: EmbedSettings) -> EmbedResult:
     return EmbedResult(str(out / name), len(arrays["embeddings"]), len(arrays["embeddings"][0]), failures)
 
 
-def _of_index(index: Folder) -> dict[str, Any]:
-    parts = (read_part(index, name) for name in part_names(index))
-    rows = {row.path: embedding for part in parts for row, embedding in zip(*part, strict=True)}
-    return {"sources": list(rows), "embeddings": list(rows.values())}
+def _of_index(folder: Folder) -> dict[str, Any]:
+    index = Index(str(folder))
+    return {"sources": index.paths, "embeddings": index.embeddings()}
 
 
 def _of_dataset(folder: Folder, settings: EmbedSettings) -> dict[str, Any]:
@@ -77,13 +77,22 @@ def _of_dataset(folder: Folder, settings: EmbedSettings) -> dict[str, Any]:
 
 
 def _of_meshes(folder: Folder, about: About | None, settings: EmbedSettings) -> tuple[dict[str, Any], list[Refusal]]:
-    device, output = settings.device, about.output if about else "embeddings"
-    engine = load_engine(folder, about, device) if about else Engine.load(folder, read_run(folder), device)
+    device = settings.device
+    engine = (
+        posed(load_engine(folder, about, device), about) if about else Engine.load(folder, read_run(folder), device)
+    )
     formats = CLOUD_FORMATS if engine.job.cloud_size else ()
     files, rows, failures = shape_files(mesh_collection(Folder.at(str(settings.mesh_dir)), formats)), {}, []
     for file, outcome in zip(files, engine.features(files, settings), strict=True):
         if isinstance(outcome, Fault):
             failures.append(Refusal(file.source, outcome.cause))
         else:
-            rows[file.source] = engine.outputs(outcome.features)[output][0]
-    return {"sources": list(rows), "embeddings": list(rows.values())}, failures
+            features = outcome.features
+            rows[file.source] = (
+                stored_row(engine, about, features) if about else engine.outputs(features)["embeddings"][0]
+            )
+    embeddings = np.array(list(rows.values()))
+    return {
+        "sources": list(rows),
+        "embeddings": Index(str(folder)).embeddings(embeddings) if about and rows else embeddings,
+    }, failures

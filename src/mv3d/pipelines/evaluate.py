@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from mv3d.datasets.catalog import open_catalog
+from mv3d.errors import UsageError
 from mv3d.evaluation.comparison import Comparison, compare_predictions
 from mv3d.evaluation.predictions import Predictions, read_predictions
 from mv3d.evaluation.ranked_lists import write_ranked_lists
 from mv3d.evaluation.scores import Scores, save_tables, score
 from mv3d.evaluation.scoring import run_on_split
-from mv3d.settings import CompareSettings, EvalSettings
+from mv3d.retrieval.index_files import read_about
+from mv3d.retrieval.index_scores import IndexScores, score_index
+from mv3d.settings import CompareSettings, EvalSettings, flag
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import SCORES, claim_folder
@@ -27,8 +30,15 @@ def _predictions(settings: EvalSettings) -> Predictions:
 
 
 @with_keywords(EvalSettings)
-def evaluate(settings: EvalSettings) -> Scores:
-    """Score a run on a split of a dataset that has its recipe, or score a file of any model's predictions."""
+def evaluate(settings: EvalSettings) -> Scores | IndexScores:
+    """Score a run on a split of a dataset that has its recipe, a file of any model's predictions, or an index."""
+    if not _is_file(settings) and read_about(index := Folder.at(settings.run)):
+        plain = EvalSettings(run=settings.run, labels=settings.labels, device=settings.device)
+        if foreign := [flag(name) for name, value in vars(settings).items() if value != getattr(plain, name)]:
+            raise UsageError(f"{index} is an index, whose shapes all query each other. Leave out {foreign[0]}.")
+        return score_index(index, settings.labels, settings.device)
+    if settings.labels:
+        raise UsageError("--labels is for an index. A run is scored against its dataset's: give them to mv3d scan.")
     if settings.out:
         claim_folder(Folder.at(settings.out), SCORES)
     if _is_file(settings):

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 from mv3d.datasets.pruning import check_pruning
 from mv3d.preprocess.preprocessor import Refusal
+from mv3d.retrieval.collection_pose import settle_pose
 from mv3d.retrieval.index_files import edit_rows, read_rows, write_about
+from mv3d.retrieval.index_model import open_model, posed
 from mv3d.retrieval.index_plan import plan_index
-from mv3d.retrieval.indexing import collection_to_index, compact, embed_files, open_model, report_plan
-from mv3d.settings import IndexSettings
+from mv3d.retrieval.indexing import all_files, collection_to_index, compact, embed_files, in_another_pose, report_plan
+from mv3d.settings import Axis, IndexSettings
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import INDEX, claim_folder
@@ -24,6 +26,9 @@ class IndexResult:
     failures: list[Refusal]
     passed_over: dict[str, int]
     """What the folder holds beside its meshes, by kind."""
+    any_pose: bool
+    up: Axis | None
+    """None where the shapes lie anyhow, or stand on the axis that their format or their run has."""
 
 
 @with_keywords(IndexSettings)
@@ -40,10 +45,14 @@ def index(settings: IndexSettings) -> IndexResult:
         if settings.prune:
             check_pruning(here, plan.gone.values(), plan.total, settings.max_pruned)
         report_plan(plan, here, settings)
-        if plan.units != about.units:
-            write_about(out, replace(about, units=plan.units))
-        edit_rows(out, plan.edits | dict.fromkeys([*replaced, *(plan.gone if settings.prune else ())]))
-        failures, broken = embed_files(out, about, engine, plan.pending, settings)
+        edits = plan.edits | dict.fromkeys([*replaced, *(plan.gone if settings.prune else ())])
+        rows = {place: row for place, row in (rows | edits).items() if row}
+        settled = settle_pose(replace(about, units=plan.units), out, all_files(rows, plan.pending), settings)
+        if settled != about:
+            write_about(out, about := settled)
+        edit_rows(out, edits)
+        pending = plan.pending + in_another_pose(rows, plan.pending, about)
+        failures, broken = embed_files(out, about, posed(engine, about), pending, settings)
         shapes = compact(out, broken)
-    written, skipped = len(plan.pending) - len(failures), plan.files - len(plan.pending)
-    return IndexResult(str(out), shapes, written, skipped, len(failures), failures, collection.passed_over)
+    counts = len(pending) - len(failures), plan.files - len(plan.pending), len(failures)
+    return IndexResult(str(out), shapes, *counts, failures, collection.passed_over, about.any_pose, about.up)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mv3d.errors import MeshError, UsageError
 from mv3d.plugins import Registry
 from mv3d.preprocess.config import ColumnConfig, array_shape, config_difference, view_cameras
+from mv3d.preprocess.cropped_views import cropped
 from mv3d.render import open_renderer
 from mv3d.settings import POINTS, VIEWS, Axis
 
@@ -21,6 +22,8 @@ Arrays = dict[str, NDArray]
 MakeArray = Callable[[NDArray[np.float32]], NDArray]
 """From a surface's (F, 3, 3) triangles, which lie z-up in the unit sphere, to an array of a fixed shape."""
 Warn = Callable[[str], None]
+HISTOGRAM = "shape-histogram"
+"""What an index keeps beside the features of its views. No model reads it."""
 _NEARLY_EMPTY = 0.01
 
 
@@ -34,7 +37,10 @@ OpenMaker = Callable[[ColumnConfig, str | None, int], Maker]
 
 
 def _view_maker(config: ColumnConfig, backend: str | None, worker: int) -> Maker:
-    renderer = open_renderer(backend or "cpu", view_cameras(config), worker, config["shading"])
+    cameras = view_cameras(config)
+    if config.get("cropped"):
+        return Maker("cpu", lambda s, warn: open_renderer("cpu", cropped(cameras, s.triangles)).render(s.triangles))
+    renderer = open_renderer(backend or "cpu", cameras, worker, config["shading"])
 
     def make(surface: "Surface", warn: Warn) -> NDArray:
         images = renderer.render(surface.triangles, surface.paint)
@@ -55,6 +61,12 @@ def _point_maker(config: ColumnConfig, backend: str | None, worker: int) -> Make
 
     count, method = config["points"], config["method"]
     return Maker(method, lambda surface, warn: sample_surface(surface.triangles, count, method))
+
+
+def _histogram_maker(config: ColumnConfig, backend: str | None, worker: int) -> Maker:
+    from mv3d.geometry.histogram import shape_histogram
+
+    return Maker(HISTOGRAM, lambda surface, warn: shape_histogram(surface.triangles))
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,10 @@ class RegisteredKind:
 
 
 INPUT_KINDS = Registry[OpenMaker]("input", {VIEWS: _view_maker, POINTS: _point_maker})
+
+
+def maker_of(kind: str) -> OpenMaker:
+    return _histogram_maker if kind == HISTOGRAM else INPUT_KINDS.find(kind)
 
 
 def registered_config(kind: str) -> ColumnConfig:

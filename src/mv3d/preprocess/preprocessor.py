@@ -1,10 +1,10 @@
 """One shape's files in, its arrays out."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from mv3d.geometry.readers import check_file_size
 from mv3d.preprocess.config import ColumnConfig, is_imported, is_painted
 from mv3d.preprocess.identity import Identity, fingerprint_text
 from mv3d.preprocess.imported import imported_views
-from mv3d.preprocess.kinds import INPUT_KINDS, Arrays, Maker, OpenMaker, Warn, cloud_points
+from mv3d.preprocess.kinds import Arrays, Maker, OpenMaker, Warn, cloud_points, maker_of
 from mv3d.preprocess.sizes import Size
 from mv3d.preprocess.sources import SideFiles, Sources
 from mv3d.preprocess.spool import Spool
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
 
 T = TypeVar("T")
+Alignment = Literal["principal", "box", "heading"]
+"""Onto its principal axes; onto the axes of its box; or onto those only about the up axis."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +51,7 @@ class Job:
     timeout: int = WorkerSettings.mesh_timeout
     workers: int = 1
     """How many may render at once on this machine."""
-    is_aligned: bool = False
-    """Rotate each shape onto its principal axes."""
+    alignment: Alignment | None = None
     cloud_size: int | None = None
     """With it, files of at least this many points are taken as well as meshes."""
     spool: Spool | None = None
@@ -59,7 +60,7 @@ class Job:
     """They travel with the job, since a worker has not run the program that registered them."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kinds", {kind: INPUT_KINDS.find(kind) for kind in self.configs})
+        object.__setattr__(self, "kinds", {kind: maker_of(kind) for kind in self.configs})
 
     @property
     def is_imported(self) -> bool:
@@ -146,14 +147,26 @@ class Preprocessor:
         return next(self.poses(mesh))
 
     def poses(self, mesh: Mesh) -> Iterator["Surface"]:
-        """Its own pose and, where shapes are aligned, those that a copy could have been given."""
+        """The pose in which it is indexed, and then the others that a shape like it could have been given."""
         from mv3d.geometry.surface import normalise  # numba loads only where shapes are made
 
-        if not self.job.is_aligned:
-            return iter([normalise(mesh, self.job.up, self.job.rotate)])
-        from mv3d.geometry.alignment import aligned_surfaces
+        if not self.job.alignment:
+            yield normalise(mesh, self.job.up, self.job.rotate)
+            return
+        from mv3d.geometry.alignment import aligned_surfaces, in_frame
+        from mv3d.geometry.pose import RESTING_POSES, box_frame
 
-        return aligned_surfaces(mesh)
+        if self.job.alignment == "principal":
+            yield from aligned_surfaces(mesh)
+        elif self.job.alignment == "box":
+            yield in_frame(mesh, surface := normalise(mesh), box_frame(surface.triangles))
+        else:
+            surface = normalise(mesh, self.job.up)
+            yield replace(in_frame(mesh, surface, box_frame(surface.triangles, upright=True)), extents=surface.extents)
+            box = box_frame(surface.triangles)
+            for rest in RESTING_POSES:
+                resting = in_frame(mesh, surface, rest @ box)
+                yield in_frame(mesh, resting, box_frame(resting.triangles, upright=True))
 
     def make(self, surface: "Surface", warn: Warn = lambda clause: None) -> Arrays:
         return {kind: maker.make(surface, warn) for kind, maker in self._makers.items()}

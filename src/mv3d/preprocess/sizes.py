@@ -26,9 +26,7 @@ class Size(NamedTuple):
     def of(surface: "Surface", declared_mm: float | None) -> "Size":
         from mv3d.geometry.moments import centred_faces
 
-        # Not by file_to_world, which for an aligned surface starts from a scaled mesh.
-        scale = np.linalg.norm(surface.extents) / np.linalg.norm(np.ptp(surface.distinct, axis=(0, 1)))
-        radius = float(scale * centred_faces(surface.distinct).radius)
+        radius = float(centred_faces(surface.distinct).radius / np.linalg.norm(surface.file_to_world[0, :3]))
         return Size(surface.extents.tolist(), declared_mm or UNDECLARED, radius)
 
     def unit_mm(self, units: Unit | None) -> float:

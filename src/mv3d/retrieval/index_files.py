@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from mv3d.errors import Mv3dError
+from mv3d.preprocess.preprocessor import Alignment
 from mv3d.preprocess.sources import SideFiles
 from mv3d.settings import Axis, Unit
 from mv3d.storage.folder import Folder
@@ -29,11 +30,28 @@ class About:
     made_with: str
     """The run or the backbone, for people."""
     output: str
-    """Which of the network's outputs is stored: embeddings, or for a bare backbone descriptors."""
+    """What a row holds: a run's `embeddings`; a backbone's features of four `views`, and the shape's histogram; or
+    the mean of its features over twelve views, as `descriptors`, which only earlier releases began indexes with."""
     any_pose: bool
     up: Axis | None
     units: dict[str, Unit] = field(default_factory=dict)
     """By folder: what --units gave, for the files that are added to it."""
+    pose_found_at: int | None = None
+    """How many shapes it had when it found `any_pose` and `up` for itself. None where they were given."""
+
+    @property
+    def has_views(self) -> bool:
+        return self.output == "views"
+
+    @property
+    def pose(self) -> str:
+        return "any" if self.any_pose else self.up or "by format"
+
+    @property
+    def alignment(self) -> Alignment | None:
+        if self.has_views:
+            return "box" if self.any_pose else "heading"
+        return "principal" if self.any_pose else None
 
 
 class IndexRow(NamedTuple):
@@ -50,6 +68,9 @@ class IndexRow(NamedTuple):
     rms_radius: float | None = None
     units: Unit | None = None
     """What --units gave."""
+    fingerprint: str | None = None
+    pose: str | None = None
+    """The index's when it was embedded."""
 
     @property
     def path(self) -> str:
@@ -71,7 +92,7 @@ def lies_in(path: str, folder: str) -> bool:
 
 class Part(NamedTuple):
     members: list[IndexRow]
-    embeddings: NDArray[np.float32]
+    embeddings: NDArray[np.floating]
 
 
 def read_about(index: Folder) -> About | None:
@@ -105,6 +126,14 @@ def read_rows(index: Folder) -> tuple[Rows, list[Place]]:
     latest = {member.path: place for place, member in rows.items()}
     replaced = [place for place, member in rows.items() if latest[member.path] != place]
     return {place: rows[place] for place in latest.values()}, replaced
+
+
+def read_current(index: Folder) -> Part:
+    """The rows that count, in the order of their paths, which does not depend on how the index grew."""
+    parts = [read_part(index, name) for name in part_names(index)]
+    latest = {member.path: (member, values) for part in parts for member, values in zip(*part, strict=True)}
+    members, embeddings = zip(*(latest[path] for path in sorted(latest)), strict=True)
+    return Part(list(members), np.array(embeddings))
 
 
 def edit_rows(index: Folder, edits: Mapping[Place, IndexRow | None]) -> None:

@@ -1,44 +1,39 @@
-"""Writing an index: its model, and its shapes' embeddings."""
+"""Writing an index's rows."""
 
 import logging
 import shlex
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
 from mv3d.datasets.collections import Collection, mesh_collection
-from mv3d.errors import Mv3dError, UsageError
+from mv3d.errors import UsageError
 from mv3d.inference.engine import Engine
-from mv3d.models import Parts, build_network
-from mv3d.models.structure import weights_digest
-from mv3d.preprocess.config import normalisation_config, view_config
-from mv3d.preprocess.preprocessor import Fault, Refusal
+from mv3d.preprocess.preprocessor import Fault, Refusal, ShapeFile
 from mv3d.retrieval.index_files import (
-    MODEL,
     About,
     IndexRow,
     Part,
+    Rows,
     edit_rows,
     lies_in,
-    part_names,
-    read_about,
     read_rows,
-    write_about,
     write_part,
 )
+from mv3d.retrieval.index_model import stored_row
 from mv3d.retrieval.index_plan import IndexPlan, Pending
-from mv3d.runs.devices import choose_hardware
-from mv3d.runs.record import ModelSpec, is_finished, read_record, read_run
-from mv3d.runs.weights import save_model
-from mv3d.settings import VIEWS, Axis, IndexSettings, RenderSettings
-from mv3d.settings.architecture import Architecture
+from mv3d.retrieval.moves import unchanged_file
+from mv3d.settings import IndexSettings
 from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import is_draft
 
-BACKBONE, IMAGE_SIZE = "vit_small_patch14_dinov2.lvd142m", 112
 _PART_SHAPES, _PART_SECONDS = 4096, 60
 """A part is written after either, so an interruption loses little."""
+_TIMED_SECONDS, _LONG_MINUTES = 5, 3
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -70,57 +65,20 @@ def report_plan(plan: IndexPlan, here: Folder, settings: IndexSettings) -> None:
             log.warning("%s keeps its --units %s. To change that, give it as --mesh-dir.", folder, units)
 
 
-def open_model(out: Folder, settings: IndexSettings) -> tuple[About, Engine]:
-    if settings.run and settings.backbone:
-        raise UsageError("A run has its own backbone. Leave out --backbone, or the run.")
-    about = read_about(out) if is_finished(out / MODEL) or part_names(out) else None
-    if settings.run:
-        engine, output = Engine.load(run := Folder.at(settings.run), read_run(run), settings.device), "embeddings"
-    elif about and not settings.backbone:
-        return about, _checked(out, about, load_engine(out, about, settings.device), settings)
-    else:
-        engine, output = _pretrained_backbone(settings.backbone or BACKBONE, settings.device), "descriptors"
-    if about is None:
-        made_with = str(Folder.at(settings.run)) if settings.run else settings.backbone or BACKBONE
-        about = About(model_digest(engine, output), made_with, output, settings.any_pose, settings.up)
-        engine.job  # noqa: B018 (it refuses a run that cannot read meshes)
-        write_about(out, about)  # first, since it shows whose folder this is
-        save_model(out / MODEL, engine.spec, engine.network)
-    return about, _checked(out, about, engine, settings)
+def all_files(rows: Rows, pending: list[Pending]) -> list[ShapeFile]:
+    """What the index is about to hold."""
+    held = {row.path: ShapeFile(Folder(row.folder), row.source, row.stamp) for row in rows.values()}
+    return list((held | {f"{file.task.folder}/{file.task.source}": file.task for file in pending}).values())
 
 
-def _checked(out: Folder, about: About, engine: Engine, settings: IndexSettings) -> Engine:
-    for differs, cause in (
-        (model_digest(engine, about.output) != about.weights, f"with other weights, those of {about.made_with}"),
-        (settings.any_pose and not about.any_pose, "without --any-pose"),
-        (settings.up not in (None, about.up), f"with --up {about.up or 'left out'}"),
-    ):
-        if differs:
-            raise UsageError(f"{out} was made {cause}. Choose another --out.")
-    return replace(engine, up=about.up, is_aligned=about.any_pose)
-
-
-def load_engine(index: Folder, about: About, device: str | None, up: Axis | None = None) -> Engine:
-    engine = Engine.load(index / MODEL, read_record(index / MODEL, ModelSpec), device, up or about.up)
-    if model_digest(engine, about.output) != about.weights:
-        raise Mv3dError(f"{index / MODEL} is not the model that made this index. Copy the index again.")
-    return replace(engine, is_aligned=about.any_pose)
-
-
-def model_digest(engine: Engine, output: str) -> str:
-    """Of what makes the output. Descriptors do not pass through the head."""
-    weights = weights_digest(engine.network.encoders if output == "descriptors" else engine.network)
-    return f"{weights}-unit" if engine.network.unit_embedding else weights
-
-
-def _pretrained_backbone(name: str, device: str | None) -> Engine:
-    hardware, parts = choose_hardware(device, exact=True), Parts(Architecture(1, name, IMAGE_SIZE), pretrained=True)
-    network = build_network("mean-pool", parts).to(hardware.device).eval()
-    config = view_config(RenderSettings(mesh_dir="", config="circle")) | {"normalisation": normalisation_config()}
-    architecture = replace(parts.architecture, backbone=parts.views.architecture)
-    return Engine(
-        ModelSpec(model="mean-pool", architecture=architecture, column_configs={VIEWS: config}), network, hardware
-    )
+def in_another_pose(rows: Rows, pending: list[Pending], about: About) -> list[Pending]:
+    """The rows that were embedded before the index changed its pose. One whose file is out of reach stays as it is."""
+    queued = {f"{file.task.folder}/{file.task.source}" for file in pending}
+    stale = [row for row in rows.values() if about.has_views and row.pose != about.pose and row.path not in queued]
+    found = [Pending(row.source, file, row.units) for row in stale if (file := unchanged_file(row))]
+    if found:
+        log.info("%s shapes were embedded in another pose, and are embedded again.", f"{len(found):,}")
+    return found
 
 
 def embed_files(
@@ -128,7 +86,7 @@ def embed_files(
 ) -> tuple[list[Refusal], set[str]]:
     """Returns the refusals, and the paths of those files that are themselves at fault."""
     members, rows, failures, broken, since = [], [], [], set(), time.monotonic()
-    outcomes = engine.features([file.task for file in pending], settings)
+    outcomes = _with_estimate(engine.features([file.task for file in pending], settings), len(pending), settings)
     for done, (file, outcome) in enumerate(zip(pending, outcomes, strict=True), 1):
         folder, source = str(file.task.folder), file.task.source
         if isinstance(outcome, Fault):
@@ -139,13 +97,29 @@ def embed_files(
             size = outcome.size
             made_of = outcome.identity.sha256, size.extents, outcome.side_files, size.declared_mm, size.rms_radius
             stamp = file.task.stamp
-            members.append(IndexRow(folder, source, stamp.size, stamp.time, *made_of, file.units))
-            rows.append(engine.outputs(outcome.features)[about.output][0])
+            later = file.units, outcome.identity.fingerprint, about.pose
+            members.append(IndexRow(folder, source, stamp.size, stamp.time, *made_of, *later))
+            rows.append(stored_row(engine, about, outcome.features))
         is_due = done == len(pending) or len(members) == _PART_SHAPES or time.monotonic() - since > _PART_SECONDS
         if members and is_due:
             write_part(out, Part(members, np.array(rows)))
             members, rows, since = [], [], time.monotonic()
     return failures, broken
+
+
+def _with_estimate(outcomes: Iterator[T], count: int, settings: IndexSettings) -> Iterator[T]:
+    """Says early how long a long job will take."""
+    yield from islice(outcomes, 1)  # it waits for the workers to start
+    start = time.monotonic()
+    for done, outcome in enumerate(outcomes, 2):
+        yield outcome
+        if (seconds := time.monotonic() - start) > _TIMED_SECONDS:
+            if (minutes := seconds / (done - 1) * (count - done) / 60) > _LONG_MINUTES:
+                has_choice = not (settings.run or settings.preset or settings.backbone)
+                hint = " A new index with --preset quick takes a tenth of the default's time." * has_choice
+                log.warning("This will take about %d minutes. It resumes if you stop it.%s", minutes, hint)
+            break
+    yield from outcomes
 
 
 def compact(out: Folder, broken: set[str]) -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 from mv3d.datasets.collections import Collection
 from mv3d.errors import MeshError
 from mv3d.geometry.readers import format_of
+from mv3d.preprocess.preprocessor import ShapeFile
 from mv3d.preprocess.sources import SideFiles, Sources
 from mv3d.retrieval.index_files import IndexRow, Place, Rows, lies_in
 from mv3d.storage.folder import Folder
@@ -155,3 +156,10 @@ def moved_folders(folders: list[str], before: Rows, moved: Rows) -> dict[str, st
         if root := _new_root(inside, {place: moved[place] for place in inside}):
             went[folder] = root
     return went
+
+
+def unchanged_file(row: IndexRow) -> ShapeFile | None:
+    with suppress(MeshError, OSError):
+        if (folder := Folder(row.folder)).stamp(row.source) == row.stamp:
+            return ShapeFile(folder, row.source, row.stamp)
+    return None

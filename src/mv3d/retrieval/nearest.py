@@ -22,6 +22,12 @@ class Gallery:
         exact = [float(np.linalg.norm(self._row(row) - queries, axis=1).min()) for row in close]
         return sorted(zip(close, exact, strict=True), key=lambda pair: pair[1])[:count]
 
+    def distances(self, queries: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Of every row, to the nearest of the queries."""
+        return np.min(
+            [np.concatenate([np.linalg.norm(part - query, axis=1) for part in self._parts]) for query in queries], 0
+        )
+
     def _row(self, row: int) -> NDArray[np.float32]:
         part = np.searchsorted(self._starts, row, side="right") - 1
         return self._parts[part][row - self._starts[part]]

@@ -1,7 +1,7 @@
 """The settings of the commands that use a trained run."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from mv3d.settings.base import Axis, Location, Settings, Unit
 from mv3d.settings.offline import WorkerSettings
@@ -46,19 +46,23 @@ class IndexSettings(WorkerSettings, DeviceSettings):
     RANGES: ClassVar = WorkerSettings.RANGES | {"max_pruned": (0, 10**9)}
 
     run: Location | None = None
-    """The run whose embedding is used. Without it: a pretrained backbone, pooled over views."""
+    """The run whose embedding is used. Without it: a pretrained model, which needs no labels."""
     mesh_dir: Location
     """The folder or URL that holds the meshes."""
     out: Location | None = None
     """The index's folder or URL. Without it: <name of the input folder>-index, in the working directory."""
+    preset: Literal["default", "quick"] | None = None
+    """Without a run: default is SigLIP, a download of 813 MB. quick is DINOv2-small, which is ten times as fast."""
     any_pose: bool = False
-    """Turn each shape onto its principal axes, so that it is found however it lies. The index remembers it."""
+    """Rotate each shape onto its own axes, so that it is found however it lies. Without a run, the index finds out
+    whether that is needed. It remembers it."""
     up: Axis | None = None
-    """The axis that points up in the files. Without it: as in the run's dataset. The index remembers it."""
+    """The axis that points up in the files. Without it: as in the run's dataset or, without a run, found from
+    the shapes. The index remembers it."""
     units: Unit | None = None
     """The unit of the folder's files that declare none, such as STL and OBJ. Without it: mm. The index remembers it."""
     backbone: str | None = None
-    """Without a run: the image network, as any timm name or local-dir:FOLDER."""
+    """Without a run: an image network in place of the preset's, as any timm name or local-dir:FOLDER."""
     prune: bool = False
     """Drop from the index the shapes whose files are gone."""
     max_pruned: int | None = None
@@ -67,22 +71,22 @@ class IndexSettings(WorkerSettings, DeviceSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(DeviceSettings):
-    """Find the shapes in an index that are most like a mesh."""
+    """Find the shapes in an index that are most like each of some meshes."""
 
     RANGES: ClassVar = {"top": (1, 10**6), "size_within": (1, 10**9)}
 
     index: Location
     """The index's folder or URL."""
-    mesh: Location
-    """The mesh file to look for."""
+    mesh: tuple[Location, ...]
+    """The mesh files to look for, or folders of them."""
     top: int = 10
-    """Shapes to give."""
+    """Shapes to give for each."""
     size_within: float | None = None
     """Give only shapes whose box, in millimetres, has a diagonal within this factor of the mesh's, such as 1.25."""
     picture: Location | None = None
     """Also draw the mesh and the results into this PNG file."""
     up: Axis | None = None
-    """The axis that points up in the file. Without it: as in the index."""
+    """The axis that points up in the files. Without it: as in the index, or the pose that fits it best."""
     units: Unit | None = None
     """The mesh's unit, if its file declares none. Without it: as in the index, or mm where that has several."""
 

@@ -187,12 +187,14 @@ class ScoringSettings(DeviceSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(ScoringSettings):
-    """Score the classification and retrieval of a run, or of any model's saved predictions."""
+    """Score the classification and retrieval of a run or of any model's predictions, or an index's ranking."""
 
     RANGES: ClassVar = {"point_count": (2, MAX_POINTS)}
 
     run: Location
-    """The run's folder or URL, or FILE.npz."""
+    """The folder or URL of a run or an index, or FILE.npz."""
+    labels: Location | None = None
+    """For an index: a CSV or XLSX sheet of its files' labels. Without it: their folders."""
     views: str | None = None
     """The column of views. Without it: the one that has the run's recipe."""
     points: str | None = None
