@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 import trimesh
+from runs import temporary_registries
 from scenes import need, write_collection
 
 import mv3d
@@ -69,7 +70,8 @@ def desk(tmp_path_factory):
 def test_a_page_can_be_followed(page, desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    follow(page)
+    with temporary_registries():
+        follow(page)
     assert Path("run/report.html").exists()
 
 
