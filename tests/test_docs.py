@@ -89,7 +89,8 @@ def test_links_lead_somewhere(page):
 def test_each_message_that_troubleshooting_explains_is_in_the_source():
     source = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in (ROOT / "src").rglob("*.py")))
     messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text())
-    assert messages and [message for message in messages if message not in source] == []
+    patterns = [".+".join(map(re.escape, message.split("…"))) for message in messages]
+    assert patterns and [pattern for pattern in patterns if not re.search(pattern, source)] == []
 
 
 @pytest.fixture(scope="module")

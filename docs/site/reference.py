@@ -118,7 +118,7 @@ def api():
     for name, command in COMMANDS.items():
         function, settings = public.pop(command.function), public.pop(command.settings.__name__)
         result = inspect.signature(function, eval_str=True).return_annotation
-        returned = f"~{result.__module__}.{result.__name__}"
+        returned = " | ".join(f"~{kind.__module__}.{kind.__name__}" for kind in get_args(result) or [result])
         keywords = ", ".join(f"`{field.name}`" for field in fields(settings))
         yield (
             f"```{{function}} mv3d.{command.function}(settings=None, **keywords) -> {returned}\n"
