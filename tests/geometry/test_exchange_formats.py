@@ -66,6 +66,12 @@ def test_iges_is_placed_and_in_millimetres_and_prints_nothing(unit, length, capf
     assert len(mesh.faces) == len(read(iges(TUBE), "igs").faces)
 
 
+def test_a_small_iges_part_in_metres_is_whole():
+    small = [("110,0,0,0,0,0,.0004", 0, True), ("110,.0001,0,0,.0001,0,.0004", 0, True), *TUBE[2:3]]
+    mesh = read(iges([*small, ("144,5,0,0,0", 0, False)], "6,1HM"), "igs")
+    assert measures(mesh) == pytest.approx([-0.1, -0.1, 0, 0.1, 0.1, 0.4, 0.08 * np.pi], rel=0.01, abs=1e-5)
+
+
 def test_step_declares_millimetres():
     need("cascadio")
     mesh = read_mesh(step_ball(5), "a.step")

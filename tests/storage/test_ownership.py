@@ -76,7 +76,7 @@ def test_a_picture_is_ours_until_someone_draws_on_it(tmp_path):
 @pytest.mark.parametrize(
     ("mine", "command"),
     [
-        ("photo.png", lambda out: mv3d.search(mv3d.SearchSettings(index="", mesh="", picture=out / "photo.png"))),
+        ("photo.png", lambda out: mv3d.search(mv3d.SearchSettings(index="", mesh="a.stl", picture=out / "photo.png"))),
         ("mine.onnx", lambda out: mv3d.export(mv3d.ExportSettings(run="", out=out / "mine.onnx"))),
         ("meshes/part.stl", lambda out: demo(mv3d.DemoSettings(out=out))),
         ("dataset/notes.txt", lambda out: demo(mv3d.DemoSettings(out=out))),

@@ -86,13 +86,15 @@ def _turntable_sets(names: list[str], count: int) -> dict[str, Views]:
     matches = list(filter(None, map(_TURNTABLE.fullmatch, names)))
     cameras = {match[2] for match in matches}
     for match in matches:
-        names = frames.setdefault(_source(match[1]), {})
+        by_number = frames.setdefault(_source(match[1]), {})
         if match[2] == _TURNTABLE_45_DEGREES or len(cameras) == 1:
-            names[int(match[3])] = match[0]
+            by_number[int(match[3])] = match[0]
     sets = {}
-    for source, names in frames.items():
-        ordered = [names[number] for number in sorted(names)]
+    for source, by_number in frames.items():
+        ordered = [by_number[number] for number in sorted(by_number)]
         sets[source] = dict(
-            enumerate(ordered if len(names) < count else [ordered[i * len(names) // count] for i in range(count)])
+            enumerate(
+                ordered if len(by_number) < count else [ordered[i * len(by_number) // count] for i in range(count)]
+            )
         )
     return sets

@@ -11,7 +11,7 @@ Fingerprint = NDArray[np.float32]
 LENGTH = 27
 _ROUNDING = 6e-4
 """How far rounded coordinates may move an invariant."""
-_PER_FACETING = np.repeat(np.float32([2, 1.5, 0.6, 0.3, 0.15]), [1, 18, 3, 3, 1])
+_PER_FACETING = np.repeat(np.array([2, 1.5, 0.6, 0.3, 0.15], np.float32), [1, 18, 3, 3, 1])
 """How far another tessellation moves each invariant, for each share of the area by which the facetings differ."""
 _MOST_FACETING = 0.04
 _EXACT = 2e-5

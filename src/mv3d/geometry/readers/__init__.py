@@ -71,6 +71,6 @@ def read_mesh(data: bytes, name: str, reading: Reading | None = None) -> Mesh:
         with np.errstate(all="ignore"):  # what overflows is refused as not finite
             mesh = reader.read(data, reading)
     except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, OverflowError, RuntimeError) as error:
-        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise MeshError(f"it is cut short or not valid {extension.upper()} ({cause}). Export it again.") from error
     return replace(mesh, paint=paint_of(mesh.faces.size)) if reading.painted and not mesh.paint else mesh
