@@ -13,6 +13,7 @@ from mv3d.evaluation.metrics.classification import class_accuracy, wilson_interv
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.inference.engine import Engine
 from mv3d.models import find_model
+from mv3d.models.base import Network
 from mv3d.preprocess.config import ColumnConfig, camera_config, view_count, view_positions
 from mv3d.preprocess.preprocessor import Fault, ShapeFile
 from mv3d.runs.record import ModelSpec
@@ -58,17 +59,13 @@ def score_conditions(engine: Engine, files: list[ShapeFile], labels: NDArray[np.
 
 
 def _features(engine: Engine, config: ColumnConfig, point_count: int | None, files: list[ShapeFile]) -> torch.Tensor:
-    architecture, rows = replace(engine.spec.architecture, point_count=point_count), []
-    spec = ModelSpec(
-        model=engine.spec.model,
-        architecture=architecture,
-        column_configs={config["kind"]: config},
-        backend=engine.spec.backend,
-    )
-    for file, outcome in zip(files, replace(engine, spec=spec).features(files, WorkerSettings()), strict=True):
+    kind, architecture, rows = config["kind"], replace(engine.spec.architecture, point_count=point_count), []
+    spec = replace(engine.spec, architecture=architecture, column_configs={kind: config})
+    alone = replace(engine, spec=spec, network=Network(**{kind: engine.network.encoders[kind]}))
+    for file, outcome in zip(files, alone.features(files, WorkerSettings()), strict=True):
         if isinstance(outcome, Fault):
             raise Mv3dError(f"{file.source}: {outcome.cause} Is --mesh-dir the folder that the dataset came from?")
-        rows.append(outcome.features[config["kind"]])
+        rows.append(outcome.features[kind])
     return torch.cat(rows)
 
 

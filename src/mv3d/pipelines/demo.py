@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mv3d.evaluation.scores import Scores
+from mv3d.evaluation.scoring import run_on_split
 from mv3d.geometry.generated import KINDS, generate, off_text
 from mv3d.pipelines.columns import render_views, sample_points
-from mv3d.pipelines.evaluate import evaluate
 from mv3d.pipelines.train import train
 from mv3d.runs.record import is_finished
-from mv3d.settings import DemoSettings
+from mv3d.settings import DemoSettings, EvalSettings
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import FolderKind, claim_folder
@@ -51,5 +51,5 @@ def demo(settings: DemoSettings) -> DemoResult:
                 model=model, data=dataset, out=out / model, views=views, preset="quick", backbone="resnet10t",
                 pretrained=False, epochs=4, batch_size=12, image_size=48, point_count=128, workers=0,
             )  # fmt: skip
-        scores.append(evaluate(run=out / model, data=dataset))
+        scores.append(run_on_split(EvalSettings(run=out / model, data=dataset)).finish())
     return DemoResult(str(out), 1 / len(KINDS), scores)
