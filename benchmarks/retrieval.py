@@ -11,14 +11,11 @@ from pathlib import Path
 import numpy as np
 
 import mv3d
-from mv3d.evaluation.metrics.retrieval import distance_retrieval
 from mv3d.geometry.generated import generate
 from mv3d.geometry.readers import read_mesh
 from mv3d.geometry.rotations import random_rotation
-from mv3d.retrieval.index_files import part_names, read_part
-from mv3d.storage.folder import Folder
 
-STRANGERS = ("bottle", "gear", "mug", "lamp")
+UNKNOWN_KINDS = ("bottle", "gear", "mug", "lamp")
 """Generated kinds that ModelNet10 has no class for."""
 
 
@@ -38,11 +35,8 @@ def make_index(arguments, meshes, out, any_pose):
 
 
 def standard_map(arguments, meshes, scratch):
-    index = Folder.at(make_index(arguments, meshes, scratch / "plain", False))
-    parts = [read_part(index, name) for name in part_names(index)]
-    labels = np.unique([m.source.partition("/")[0] for part in parts for m in part.members], return_inverse=True)[1]
-    found = distance_retrieval(np.concatenate([part.embeddings for part in parts]), labels)["standard"]
-    return f"standard mAP {found.map:.1%} over {len(labels)} shapes"
+    scores = mv3d.evaluate(run=make_index(arguments, meshes, scratch / "plain", False))
+    return f"standard mAP {scores.map:.1%} over {scores.queries} shapes"
 
 
 def any_pose(arguments, meshes, scratch):
@@ -57,7 +51,7 @@ def any_pose(arguments, meshes, scratch):
 def novelty(arguments, meshes, scratch):
     model, paths = mv3d.load(arguments.run), sorted(meshes.glob("*/*"))[:: arguments.every]
     own = model.predict(paths)
-    others = [model.predict(((m := generate(kind, n)).vertices, m.faces)) for kind in STRANGERS for n in range(10)]
+    others = [model.predict(((m := generate(kind, n)).vertices, m.faces)) for kind in UNKNOWN_KINDS for n in range(10)]
     right = np.mean([answer.label == path.parent.name for answer, path in zip(own, paths, strict=True)])
     flagged = [np.mean([answer.unfamiliar for answer in answers]) for answers in (own, others)]
     return (

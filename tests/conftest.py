@@ -77,6 +77,18 @@ def brief_run(prepared, tmp_path_factory):
     return of
 
 
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A tiny, random transformer that counts as pretrained."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("net")
+    timm.models._hub.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+    return f"local-dir:{folder}"
+
+
 @pytest.fixture
 def browse():
     """Opens a page in Chromium, and checks that it runs nothing, fetches nothing, and shows all its pictures."""

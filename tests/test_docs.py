@@ -15,6 +15,7 @@ import mv3d
 from mv3d.cli.flags import parse
 from mv3d.cli.main import COMMANDS, main
 from mv3d.geometry.generated import generate
+from mv3d.retrieval import index_model
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,9 +68,10 @@ def desk(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
-def test_a_page_can_be_followed(page, desk, tmp_path, monkeypatch):
+def test_a_page_can_be_followed(page, desk, backbone, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setitem(index_model._PRESETS, "default", (backbone, 32))
     with temporary_registries():
         follow(page)
     assert Path("run/report.html").exists()

@@ -89,3 +89,5 @@ def test_a_settings_file_gives_flags_and_flags_override_it(tmp_path, capsys, mon
     assert "data/points-16: 1 written" in run(capsys, "sample-points", "--settings", "job.toml", "--points", 16)[1]
     (tmp_path / "job.toml").write_text('points = "many"')
     assert "points cannot be 'many'" in run(capsys, "sample-points", "--settings", "job.toml")[2]
+    (tmp_path / "job.toml").write_text('index = "nowhere"\nmesh = "parts/a.off"')
+    assert "nowhere holds no index" in run(capsys, "search", "--settings", "job.toml")[2]

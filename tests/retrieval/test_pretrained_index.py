@@ -39,14 +39,6 @@ def anyhow(seed):
     return Rotation.random(random_state=seed).as_matrix()
 
 
-@pytest.fixture(scope="module")
-def backbone(tmp_path_factory):
-    torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("net")
-    timm.models._hub.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
-    return f"local-dir:{folder}"
-
-
 @pytest.fixture
 def index(backbone, tmp_path):
     def update(meshes, out="index", **settings):

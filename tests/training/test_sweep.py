@@ -133,6 +133,17 @@ def test_a_sweep_of_an_earlier_recipe_gives_its_table_but_takes_no_more_seeds(pr
     assert not (tmp_path / "pvrnet/seed-1").exists()
 
 
+def test_a_sweep_of_format_1_takes_more_seeds(prepared, tmp_path):
+    common = {"set": "mvcnn", "data": prepared / "data", "out": tmp_path, "views": "views-circle-32"} | SMALL
+    mv3d.sweep(**common)
+    record = json.loads((path := tmp_path / "mvcnn/seed-0/run.json").read_text())
+    for stage in record["stages"]:
+        stage |= {"extractor_rate": stage.pop("encoder_lr_scale"), "turn": stage.pop("rotate"), "min_steps": 180}
+        del stage["momentum"], stage["loss"]
+    path.write_text(json.dumps(record))
+    assert mv3d.sweep(seeds=2, **common).rows[0].runs == 2
+
+
 def test_cross_validation_scores_each_run_on_its_own_fold(prepared, tmp_path):
     result = mv3d.sweep(mv3d.SweepSettings(set="dgcnn", data=prepared / "data", out=tmp_path, folds=2, **SMALL))
     scores = [json.loads(path.read_text()) for path in tmp_path.glob("dgcnn/*/eval-test/scores.json")]

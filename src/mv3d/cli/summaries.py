@@ -67,20 +67,24 @@ def _index_scores(result: "IndexScores") -> str:
 
 def _run_scores(result: "Scores") -> str:
     rows = [["class", "shapes", "accuracy", "precision", "mAP", "most often called"]]
-    for number, (own, counts) in enumerate(zip(result.classes, result.confusion, strict=True)):
+    for number, (scores, counts) in enumerate(zip(result.classes, result.confusion, strict=True)):
         count, other = max((count * (given != number), given) for given, count in enumerate(counts))
-        figures = map(percent, (own.accuracy, own.precision, own.map))
-        rows.append([own.label, str(own.shapes), *figures, f"{result.classes[other].label} ({count})" if count else ""])
+        figures = map(percent, (scores.accuracy, scores.precision, scores.map))
+        rows.append(
+            [scores.label, str(scores.shapes), *figures, f"{result.classes[other].label} ({count})" if count else ""]
+        )
     files = [f"The predictions, confusion matrix and curves are in {result.folder}"] * bool(result.folder)
     return "\n".join([aligned(rows), "", _headline(result), *files, *[f"Open {result.report}"] * bool(result.report)])
 
 
 def compare(result: "Comparison") -> str:
     rows = [["", "first", "second", "difference in points (95% interval)", ""]]
-    for name, own in (("accuracy", result.accuracy), ("class accuracy", result.class_accuracy), ("mAP", result.map)):
-        if own:
-            verdict = "within the noise" if own.interval[0] <= 0 <= own.interval[1] else ""
-            rows.append([name, percent(own.first), percent(own.second), points(own.difference, own.interval), verdict])
+    for name, pair in (("accuracy", result.accuracy), ("class accuracy", result.class_accuracy), ("mAP", result.map)):
+        if pair:
+            verdict = "within the noise" if pair.interval[0] <= 0 <= pair.interval[1] else ""
+            rows.append(
+                [name, percent(pair.first), percent(pair.second), points(pair.difference, pair.interval), verdict]
+            )
     return (
         f"{aligned(rows)}\nOf {result.shapes:,} shapes, only {result.first} is right on {result.only_first:,}, "
         f"and only {result.second} on {result.only_second:,} (McNemar's p = {result.p_value:.2g})."
@@ -202,9 +206,9 @@ def merge(result: "MergeResult") -> str:
 
 def doctor(result: "DoctorResult") -> str:
     lines = [f"{'yes' if finding.works else 'NO':<4}{finding.name:<16}{finding.detail}" for finding in result.findings]
-    return "\n".join([*lines, f"The test picture, a mug from four sides for each backend that works: {result.picture}"])
+    return "\n".join([*lines, f"The test image, a mug from four sides for each backend that works: {result.picture}"])
 
 
 def demo(result: "DemoResult") -> str:
     closing = f"Chance is {result.chance:.1%}. The meshes, the dataset and the runs are in {result.folder}."
-    return "\n".join([*map(_headline, result.scores), closing, *(f"Open {own.report}" for own in result.scores)])
+    return "\n".join([*map(_headline, result.scores), closing, *(f"Open {scores.report}" for scores in result.scores)])

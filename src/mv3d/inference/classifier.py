@@ -42,7 +42,9 @@ class Classifier:
         self.run, self._familiarity = read_run(folder := Folder.at(run)), read_familiarity(folder)
         self.engine = Engine.load(folder, self.run, device, up)
         self.classes: list[str] = self.run.classes
+        """Their names, in the order of the logits."""
         self.network: Network = self.engine.network
+        """The torch module, in evaluation mode."""
 
     def predict(self, shape: ShapeLike, top: int = 3) -> Prediction | list[Prediction]:
         """A list of shapes gives a list."""

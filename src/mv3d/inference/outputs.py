@@ -36,6 +36,6 @@ def run_over(network: Network, batches: Iterable[Batch], has_features: bool, har
         with hardware.inference():
             outputs = outputs_of(network, inputs if has_features else network.forward_features(inputs))
         parts.append(outputs | {"labels": labels.cpu().numpy(), "rows": rows.numpy()})
-    outputs = joined([part for own in hardware.distributed.gather(parts) for part in own])
+    outputs = joined([part for of_rank in hardware.distributed.gather(parts) for part in of_rank])
     order = outputs.pop("rows").argsort()
     return {name: values[order] for name, values in outputs.items()}

@@ -61,8 +61,8 @@ def plan_index(rows: Rows, collection: Collection, remembered: dict[str, Unit], 
         for place in places
         if rows[place].stamp == collection.shapes[source]
     }
-    own = chain(held.gone, *held.by_source.values())
-    displaced = {place: rows[place] for place in own if place not in current}
+    of_folder = chain(held.gone, *held.by_source.values())
+    displaced = {place: rows[place] for place in of_folder if place not in current}
     arrived = sorted(set(sources.values()) - set(current.values()))
     moved = follow_moves(collection, arrived, displaced, held.elsewhere) if arrived else {}
     went = moved_folders(list(remembered), rows, moved)

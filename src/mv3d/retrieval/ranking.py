@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from mv3d.geometry.histogram import LENGTH as HISTOGRAM_LENGTH
 
 VIEW_COUNT = 4
-_WIDTH, _SHRINKAGE = 256, 3.0
+_WIDTH, _SHRINKAGE = 128, 3.0
 """Whitening keeps this many directions, and adds this many times the mean variance to each one's."""
 _FITTED = 5000
 _HISTOGRAM_WEIGHT = 0.2
 _NODES, _NEIGHBOURS, _ONE_WAY, _SHARPNESS = 200, 6, 0.3, 3
 """The graph joins each of a query's nearest shapes to its own nearest, and weakly where those do not return that."""
-_REACH, _DIFFUSION_WEIGHT = 0.9, 1.0
+_REACH, _DIFFUSION_WEIGHT = 0.9, 5.0
 
 
 class Features(NamedTuple):
@@ -68,6 +68,7 @@ class ViewRanking:
         if len(others) > 1:
             nodes = Features(*map(np.concatenate, zip(query, self.known.take(others), strict=True)))
             diffused[others] = _diffuse(similarities(nodes, nodes))
+            diffused[others[direct[others].argmax()]] = 1  # diffusion betters the whole list, but not its first place
         # Diffusion shortens a distance by a share of it, so that the nearest shape is not thereby taken for a copy.
         return ((1 - direct) * (1 + _DIFFUSION_WEIGHT * (1 - np.sqrt(diffused))) / (1 + _DIFFUSION_WEIGHT)).clip(0)
 

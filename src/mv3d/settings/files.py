@@ -24,6 +24,8 @@ def typed_settings(
     for key, value in table.items():
         if (name := key.replace("-", "_")) not in types:
             raise UsageError(f"{where}: {key} is no setting here. Choose from: {', '.join(types)}.")
+        if isinstance(value, str) and ... in get_args(types[name]):  # one, where there may be several
+            value = [value]
         if not _fits(value, types[name]):
             raise UsageError(f"{where}: {key} cannot be {value!r}. {remedy}")
         settings[name] = tuple(value) if isinstance(value, list) else value

@@ -34,7 +34,9 @@ class ShapeLoader(DataLoader):
         self, stream: Stream, classes: list[str], sizes: tuple[int | None, int | None], workers: int, distributed: bool
     ) -> None:
         super().__init__(stream, batch_size=None, num_workers=workers)
-        self.classes, self._sizes, self._is_distributed, self._epoch = classes, sizes, distributed, 0
+        self.classes = classes
+        """Their names, by label."""
+        self._sizes, self._is_distributed, self._epoch = sizes, distributed, 0
         vars(self.sampler)["set_epoch"] = self.set_epoch  # where Lightning and DDP loops look for it
 
     def set_epoch(self, epoch: int) -> None:

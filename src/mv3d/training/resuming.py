@@ -1,7 +1,7 @@
 """What must be the same for a checkpoint to be resumed, or for a finished run to stay in a sweep."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mv3d.errors import UsageError
@@ -49,10 +49,7 @@ def check_same_recipe(request: Request) -> None:
     """That the preset still means what it meant when the finished run in `out` was trained. This builds the model."""
 
     def recipe(run: Run) -> Any:
-        stages = [
-            asdict(Stage(**{_FORMAT_1_NAMES.get(key, key): x for key, x in stage.items()})) for stage in run.stages
-        ]
-        return _as_json([_rounded(stages), run.architecture.unit_embedding, run.architecture.backbone])
+        return _as_json([[*map(_comparable, run.stages)], run.architecture.unit_embedding, run.architecture.backbone])
 
     if recipe(read_run(request.out)) != recipe(make_plan(request, choose_hardware("cpu")).run):
         raise UsageError(
@@ -61,8 +58,10 @@ def check_same_recipe(request: Request) -> None:
         )
 
 
-def _rounded(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{key: float(f"{x:.9g}") if isinstance(x, float) else x for key, x in stage.items()} for stage in stages]
+def _comparable(stored: dict[str, Any]) -> dict[str, Any]:
+    """A fitted stage, without `min_steps`: its epochs already account for that."""
+    stage = replace(Stage(**{_FORMAT_1_NAMES.get(key, key): x for key, x in stored.items()}), min_steps=0)
+    return {key: float(f"{x:.9g}") if isinstance(x, float) else x for key, x in asdict(stage).items()}
 
 
 def _settings(run: Run) -> dict[str, Any]:

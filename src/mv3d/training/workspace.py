@@ -52,9 +52,10 @@ def journal(path: Path, history: list[EpochMetrics]) -> Iterator[Callable[[Epoch
     from torch.utils.tensorboard import SummaryWriter
 
     shutil.rmtree(path / _LOGS, ignore_errors=True)
-    with (path / METRICS).open("w", newline="", buffering=1) as file, SummaryWriter(str(path / _LOGS)) as board:
-        table = csv.writer(file)
-        table.writerow(EpochMetrics._fields)
+    with ExitStack() as stack:
+        table = csv.writer(stack.enter_context((path / METRICS).open("w", newline="", buffering=1)))
+        table.writerow(EpochMetrics._fields)  # first, since it shows whose folder this is
+        board = stack.enter_context(SummaryWriter(str(path / _LOGS)))
 
         def write(metrics: EpochMetrics) -> None:
             table.writerow(metrics)
