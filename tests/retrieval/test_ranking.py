@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mv3d.geometry.histogram import LENGTH
-from mv3d.retrieval.collection_pose import Vote, elect
+from mv3d.preprocess.pose_votes import Vote, elect
 from mv3d.retrieval.index_scores import list_scores
 from mv3d.retrieval.ranking import Features, ViewRanking, similarities
 

@@ -12,6 +12,7 @@ from mv3d.datasets.catalog import DATASET_FILES, Catalog, Shape, canonical_path,
 from mv3d.datasets.collections import Collection
 from mv3d.datasets.following import check_same_collection, follow_files, origin_of
 from mv3d.datasets.identities import Identify, Identities, copy_ties
+from mv3d.datasets.mixed_poses import Poll, with_found_pose
 from mv3d.datasets.pruning import check_pruning
 from mv3d.datasets.splits import group_keys, hold_out, name_ties
 from mv3d.errors import Mv3dError, UsageError
@@ -27,8 +28,10 @@ UNSPLIT = "all"
 log = logging.getLogger(__name__)
 
 
-def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSettings, identify: Identify) -> Catalog:
-    """Files are read only to make a split, to recognise one that was renamed, and to fingerprint older samples."""
+def update_catalog(
+    collection: Collection, dataset: Folder, settings: CatalogSettings, identify: Identify, poll: Poll
+) -> Catalog:
+    """Files are read only to find the pose, to make a split, to follow a rename, and to fingerprint older samples."""
     claim_folder(dataset, DATASET)
     if settings.labels:
         read_sheet_file(settings.labels)  # before the lock makes the dataset's folder
@@ -45,6 +48,9 @@ def update_catalog(collection: Collection, dataset: Folder, settings: CatalogSet
         earlier = followed.same | followed.edited
         assigned = assign(collection, dataset, old.layout, settings, earlier)
         found = _find_shapes(collection, assigned, earlier, old)
+        if not (stored or old.up or getattr(settings, "rotate", None)) and old.content == "meshes":
+            old = with_found_pose(old, found, poll)
+            identities = Identities(dataset, old, collection.shapes, identify)
         kept, added, dropped = _compare(old, found, collection.folder, settings)
         unknown = [shape for shape in found if not old.is_fingerprinted and identities.lacks_fingerprint(shape)]
         if needs_splits := any(not shape.split for shape in added):

@@ -15,6 +15,7 @@ from mv3d.errors import UsageError
 from mv3d.evaluation.metrics.shrec17 import DEPTH, Averages, Synsets, lists_by_class, score_lists
 from mv3d.evaluation.predictions import Predictions
 from mv3d.runs.calibration import softmax
+from mv3d.settings import RANDOM_POSES
 from mv3d.storage.folder import Folder
 from mv3d.storage.records import read_versioned
 
@@ -32,7 +33,7 @@ def write_ranked_lists(results: Folder, predictions: Predictions, dataset: Folde
     names = [_id(ids[source]) for source in predictions.sources]
     if len(set(names)) < len(names) or not all(name.strip(".") and not set(name) & set(" \t\r\n/\\") for name in names):
         raise UsageError("The shapes have no distinct ids. Make the dataset with SHREC'17's list as --labels.")
-    is_posed = predictions.about["rotate"] not in (None, "none") or (catalog and "perturbed" in catalog.layout)
+    is_posed = predictions.about["rotate"] in RANDOM_POSES or (catalog and "perturbed" in catalog.layout)
     folder = results / f"{predictions.about['split']}_{'perturbed' if is_posed else 'normal'}"
     if folder.children():
         raise UsageError(f"{folder} holds lists already. Choose another folder for --shrec17, or delete it.")

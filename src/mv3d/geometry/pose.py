@@ -42,6 +42,16 @@ def box_frame(triangles: NDArray[np.float32], upright: bool = False) -> Frame:
     return np.stack([x, np.cross(z, x), z])
 
 
+def heavy_side_down(frame: Frame, triangles: NDArray[np.float32]) -> Frame:
+    """Of a box's four flips, the one that has the surface's centroid lowest and hindmost. The clearer axes decide."""
+    turned = triangles.astype(np.float64) @ frame.T
+    low, high = turned.min(axis=(0, 1)), turned.max(axis=(0, 1))
+    offsets = (normals_and_weights(turned)[1] @ turned.mean(axis=1) - (low + high) / 2) / (high - low + 1e-3)
+    signs = np.where(offsets > 0, -1.0, 1.0)
+    signs[np.abs(offsets).argmin()] *= signs.prod()  # a rotation, never a mirror image
+    return signs[:, None] * frame
+
+
 def is_along_an_axis(frame: Frame) -> bool:
     """As shapes are modelled. One in a random pose rarely is."""
     return bool(np.abs(frame).max() > _PARALLEL)

@@ -13,7 +13,7 @@ from mv3d.geometry.hashing import position_hashes
 from mv3d.geometry.mesh import Mesh
 from mv3d.geometry.paint import Paint
 from mv3d.geometry.rotations import random_rotation
-from mv3d.settings import Axis, Rotation
+from mv3d.settings import RANDOM_POSES, Axis, Rotation
 
 _TO_Z_UP = {
     "x": np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]]),
@@ -52,7 +52,7 @@ def normalise(mesh: Mesh, up: Axis | None = None, rotate: Rotation = "none") -> 
     triangles = _distinct_triangles(vertices, mesh.faces)
     if len(triangles) == 0:
         raise MeshError("none of its faces has any area. Export it as a surface mesh.")
-    if rotate != "none":
+    if rotate in RANDOM_POSES:
         # The box is taken after the rotation: its centre would otherwise give the original axes away.
         rotation = random_rotation(zlib.crc32(triangles.data), upright=rotate == "upright") @ rotation
         shift, _, radius = _bounds((mesh.vertices - centre) @ rotation.T, mesh.faces)

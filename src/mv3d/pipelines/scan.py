@@ -29,7 +29,7 @@ def scan(settings: ScanSettings) -> ScanResult:
     collection = mesh_collection(Folder.at(settings.mesh_dir))
     dataset = dataset_folder(settings, collection)
     with closing(Executor(collection, WorkerSettings())) as executor:
-        catalog = update_catalog(collection, dataset, settings, executor.identify)
+        catalog = update_catalog(collection, dataset, settings, executor.identify, executor.poll)
     return ScanResult(
         str(dataset), catalog.layout, catalog.classes, catalog.splits, len(catalog.shards), collection.passed_over
     )

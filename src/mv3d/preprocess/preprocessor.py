@@ -150,13 +150,16 @@ class Preprocessor:
         """The pose in which it is indexed, and then the others that a shape like it could have been given."""
         from mv3d.geometry.surface import normalise  # numba loads only where shapes are made
 
-        if not self.job.alignment:
+        if not self.job.alignment and self.job.rotate != "box":
             yield normalise(mesh, self.job.up, self.job.rotate)
             return
         from mv3d.geometry.alignment import aligned_surfaces, in_frame
-        from mv3d.geometry.pose import RESTING_POSES, box_frame
+        from mv3d.geometry.pose import RESTING_POSES, box_frame, heavy_side_down
 
-        if self.job.alignment == "principal":
+        if self.job.rotate == "box":
+            triangles = (surface := normalise(mesh)).distinct
+            yield in_frame(mesh, surface, heavy_side_down(box_frame(triangles), triangles))
+        elif self.job.alignment == "principal":
             yield from aligned_surfaces(mesh)
         elif self.job.alignment == "box":
             yield in_frame(mesh, surface := normalise(mesh), box_frame(surface.triangles))
@@ -193,6 +196,10 @@ class Preprocessor:
     def run(self, file: ShapeFile) -> Loaded | Fault | None:
         """With its arrays. None for a file that has its known checksum."""
         return self._guarded(self._with_arrays, file, Sources(file.folder, file.source))
+
+    def surface_of(self, file: ShapeFile) -> "Surface | None":
+        loaded = self._guarded(self._load, file, Sources(file.folder, file.source))
+        return loaded.surface if isinstance(loaded, Loaded) else None
 
     def identify(self, file: ShapeFile) -> Identity | None:
         """None for a file that cannot be read now. One that has its known checksum gets no fingerprint."""

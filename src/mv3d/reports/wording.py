@@ -8,6 +8,7 @@ POSES = {
     "none": "posed as in their files",
     "upright": "rotated at random about the up axis",
     "any": "in random poses",
+    "box": "each rotated onto its own box",
     None: "in unstated poses",
 }
 

@@ -1,6 +1,18 @@
 """One frozen dataclass for each command: the only source of its flags, their help, and what is saved with a result."""
 
-from mv3d.settings.base import MILLIMETRES, POINTS, VIEWS, Axis, LayoutName, Location, Rotation, Settings, Unit, flag
+from mv3d.settings.base import (
+    MILLIMETRES,
+    POINTS,
+    RANDOM_POSES,
+    VIEWS,
+    Axis,
+    LayoutName,
+    Location,
+    Rotation,
+    Settings,
+    Unit,
+    flag,
+)
 from mv3d.settings.inference import EmbedSettings, ExportSettings, IndexSettings, PredictSettings, SearchSettings
 from mv3d.settings.offline import (
     AddColumnSettings,
@@ -34,6 +46,7 @@ from mv3d.settings.training import (
 __all__ = [
     "MILLIMETRES",
     "POINTS",
+    "RANDOM_POSES",
     "VIEWS",
     "AddColumnSettings",
     "Axis",

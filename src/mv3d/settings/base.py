@@ -8,7 +8,8 @@ from typing import ClassVar, Literal, get_args, get_origin
 from mv3d.errors import UsageError
 
 Axis = Literal["x", "y", "z"]
-Rotation = Literal["none", "upright", "any"]
+Rotation = Literal["none", "upright", "any", "box"]
+RANDOM_POSES = ("upright", "any")
 Unit = Literal["mm", "cm", "m", "inch"]
 MILLIMETRES: dict[Unit, float] = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4}
 LayoutName = Literal[

@@ -40,7 +40,8 @@ class ScanSettings(CatalogSettings):
     """The axis that points up in the files. Without it: y for glTF and ShapeNet, what a DAE file states, and z for
     the rest. The dataset remembers it."""
     rotate: Rotation | None = None
-    """Give each shape a random pose: about the up axis, or any. The dataset remembers it."""
+    """none keeps the files' poses, and box rotates each shape onto the axes of its own box. upright and any give it a
+    random pose. Without it: box where the poses are mixed, or else none. The dataset remembers it."""
     units: Unit | None = None
     """The unit of the files that declare none, such as STL and OBJ. Without it: mm. The dataset remembers it."""
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mv3d.settings import POINTS, VIEWS, Rotation
+from mv3d.settings import POINTS, RANDOM_POSES, VIEWS, Rotation
 
 ZOOM = (0.85, 1.2)
 SHIFT = 0.06
@@ -51,7 +51,7 @@ class Augmentation:
         return (self._views(views.flatten(0, 1)[:, None]).view_as(views) * exposure * tint).clamp(max=1)
 
     def _points(self, points: Tensor) -> Tensor:
-        if self.pose != "none":
+        if self.pose in RANDOM_POSES:
             quaternion = points.new_empty(len(points), 1, 4).normal_()
             quaternion[..., :2] *= self.pose == "any"
             axis, real = functional.normalize(quaternion, dim=-1).split([3, 1], dim=-1)

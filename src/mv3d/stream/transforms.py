@@ -4,11 +4,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+from torchvision.ops import roi_align
 
 from mv3d.settings import POINTS, VIEWS
 
 DARKEST = 0.2
 """Colour views go onto black with their colours lifted to this, so that a black object keeps its outline."""
+_FILL, _MOST_ZOOM = 0.92, 4
 
 
 def stored_tensor(kind: str, arrays: NDArray) -> Tensor:
@@ -31,3 +33,14 @@ def model_inputs(stored: dict[str, Tensor], image_size: int | None, point_count:
     if POINTS in stored:
         inputs[POINTS] = inputs[POINTS][:, :point_count]
     return inputs
+
+
+def cropped(images: Tensor, size: int) -> Tensor:
+    """Each of (N, C, H, W) images on black, zoomed in on its silhouette, as (N, C, size, size)."""
+    is_shape, side = images.amax(dim=1) > 0, images.shape[-1]
+    lines = torch.stack([is_shape.any(dim=1), is_shape.any(dim=2)], dim=1).byte()  # columns, and rows
+    low, high = lines.argmax(dim=2), side - lines.flip(2).argmax(dim=2)
+    reach = ((high - low).amax(dim=1, keepdim=True) / _FILL).clamp(min=side / _MOST_ZOOM) / 2
+    centres, numbers = (low + high) / 2, torch.arange(len(images), device=images.device)[:, None]
+    boxes = torch.cat([numbers, centres - reach, centres + reach], dim=1).to(images.dtype)
+    return roi_align(images, boxes, size, aligned=True)

@@ -19,7 +19,7 @@ from mv3d.models.base import Network
 from mv3d.preprocess.config import is_imported
 from mv3d.runs.devices import Hardware
 from mv3d.runs.record import Run
-from mv3d.settings import VIEWS
+from mv3d.settings import RANDOM_POSES, VIEWS
 from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream
 from mv3d.training.callbacks import Callback
@@ -158,5 +158,7 @@ def _sized(stage: Stage, request: Request, ranks: int) -> Stage:
     epochs = max(stage.epochs, math.ceil(stage.min_steps / (shapes // (each * ranks))))
     if (augment := stage.augment) == "auto":
         are_photos = any(is_imported(column.config) for column in request.columns.values())
-        augment = bool(stage.encoder_lr_scale) and (are_photos or (stage.rotate and request.catalog.rotate != "none"))
+        augment = bool(stage.encoder_lr_scale) and (
+            are_photos or (stage.rotate and request.catalog.rotate in RANDOM_POSES)
+        )
     return replace(stage, batch_size=each * ranks, epochs=epochs, augment=augment)

@@ -57,7 +57,7 @@ def fill_column(
     with ExitStack() as stack:
         executor = stack.enter_context(closing(Executor(collection, settings, config, backend, dataset / name)))
         if not (joins_meshes or settings.shard_slice):
-            update_catalog(collection, dataset, settings, executor.identify)
+            update_catalog(collection, dataset, settings, executor.identify, executor.poll)
         if not settings.shard_slice:
             stack.enter_context(dataset.lock("column-" + re.sub(r"\W", "-", name)))
         catalog = open_catalog(dataset)  # under the lock: the command that we waited for may have added shards

@@ -14,6 +14,7 @@ from mv3d.preprocess.config import ColumnConfig
 from mv3d.preprocess.cores import allowed_cores
 from mv3d.preprocess.identity import Identity
 from mv3d.preprocess.pool import Pool
+from mv3d.preprocess.pose_votes import vote
 from mv3d.preprocess.preprocessor import Job, ShapeFile
 from mv3d.preprocess.spool import Spool
 from mv3d.reports.progress import progress
@@ -35,6 +36,8 @@ class Executor:
         self._collection, self._column, self._on_ray = collection, column, getattr(settings, "executor", "") == "ray"
         configs, workers = {config["kind"]: config} if config else {}, settings.workers or allowed_cores()
         self._job = Job(configs=configs, backend=backend, timeout=settings.mesh_timeout, workers=workers)
+        if column and not self._on_ray:
+            self._job = replace(self._job, spool=Spool.for_workers(workers))
         self._pool: Pool | None = None
 
     def identify(self, catalog: Catalog, expected: Mapping[str, Identity | None]) -> dict[str, Identity]:
@@ -46,8 +49,6 @@ class Executor:
         if self._on_ray:
             outcomes = identify_on_ray(self._job_for(catalog), tasks)
         else:
-            if self._column and not self._job.spool:
-                self._job = replace(self._job, spool=Spool.for_workers(self._job.workers))
             outcomes = zip(tasks, self._pool_for(catalog, len(tasks)).identify(tasks), strict=True)
         found = {}
         with progress("fingerprints", len(tasks)) as advance:
@@ -57,6 +58,12 @@ class Executor:
                     found[task.source] = known if known and known.sha256 == identity.sha256 else identity
                 advance(1)
         return found
+
+    def poll(self, catalog: Catalog, sources: list[str]) -> list[object]:
+        """On this machine, even beside Ray: they are few."""
+        tasks = [ShapeFile(self._collection.folder, source, self._collection.shapes[source]) for source in sources]
+        pool = self._pool_for(catalog, len(self._collection.shapes))
+        return list(pool.map(vote, tasks, len(tasks)))
 
     def build(self, catalog: Catalog, column: Column, plans: list[ShardPlan]) -> list[Tally]:
         count = sum(plan.task_count for plan in plans)
@@ -78,6 +85,7 @@ class Executor:
 
     def _pool_for(self, catalog: Catalog, tasks: int) -> Pool:
         job, size = self._job_for(catalog), max(1, min(self._job.workers, tasks))
+        job = replace(job, configs={}, backend=None) if self._on_ray else job
         if self._pool and (self._pool.job != job or self._pool.size < size):
             self._pool.close()
             self._pool = None
