@@ -10,8 +10,8 @@ from mv3d.inference.engine import Engine
 from mv3d.inference.outputs import Outputs
 from mv3d.models.base import Network, Tensors
 from mv3d.preprocess.shapes import ShapeLike
-from mv3d.runs.calibration import softmax
-from mv3d.runs.record import read_familiarity, read_run
+from mv3d.runs.calibration import Familiarity, softmax
+from mv3d.runs.record import read_fitted, read_run
 from mv3d.settings import Axis, Location, PredictSettings
 from mv3d.storage.folder import Folder
 
@@ -39,7 +39,7 @@ class Classifier:
 
     def __init__(self, run: Location, device: str | None = None, up: Axis | None = None) -> None:
         PredictSettings(run=run, meshes=(), up=up)
-        self.run, self._familiarity = read_run(folder := Folder.at(run)), read_familiarity(folder)
+        self.run, self._familiarity = read_run(folder := Folder.at(run)), read_fitted(folder, Familiarity)
         self.engine = Engine.load(folder, self.run, device, up)
         self.classes: list[str] = self.run.classes
         """Their names, in the order of the logits."""

@@ -88,7 +88,8 @@ class Engine:
     def inputs(self, shapes: list[Arrays]) -> Tensors:
         stacked = {kind: stored_tensor(kind, np.stack([arrays[kind] for arrays in shapes])) for kind in shapes[0]}
         stored = {kind: values.to(self.hardware.device) for kind, values in stacked.items()}
-        return model_inputs(stored, self.spec.architecture.image_size, self.spec.architecture.point_count)
+        architecture = self.spec.architecture
+        return model_inputs(stored, architecture.image_size, architecture.point_count, architecture.cropped)
 
     @cached_property
     def _encoders(self) -> dict[str, nn.Module]:

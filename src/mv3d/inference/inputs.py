@@ -21,6 +21,6 @@ class InputSource:
     has_features: ClassVar = False
 
     def epochs(self, seeds: Sequence[Seed] = (None,)) -> Generator[Iterator[Batch]]:
-        sizes = self.architecture.image_size, self.architecture.point_count
+        sizes = self.architecture.image_size, self.architecture.point_count, self.architecture.cropped
         for batches in epochs(replace(self.stream, seeds=seeds), self.hardware.device, self.hardware.workers):
             yield (batch._replace(inputs=self.change(model_inputs(batch.inputs, *sizes))) for batch in batches)

@@ -9,18 +9,25 @@ from torch.nn import functional
 
 from mv3d.models.base import Network, Tensors
 from mv3d.runs.devices import Hardware
+from mv3d.settings import VIEWS
 from mv3d.stream.loader import Batch
 
 Outputs = dict[str, NDArray]
 """logits, embeddings, descriptors, and the model's explanation, with a row for each shape."""
 
 
-def outputs_of(network: Network, features: Tensors) -> Outputs:
-    """The descriptor is the encoders' own view of a shape, of length 1. No head has pulled it towards a class."""
-    output = network.forward_head(features)
+def descriptors(network: Network, features: Tensors) -> torch.Tensor:
+    """The encoders' own view of a shape, of length 1. No head has pulled it towards a class."""
+    if network.kernel_ridge:
+        return network.kernel_ridge.descriptors(features[VIEWS])
     pooled = (values.float().reshape(len(values), -1, values.shape[-1]).mean(dim=1) for values in features.values())
-    descriptors = functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
-    tensors = {"logits": output.logits, "embeddings": output.embedding, "descriptors": descriptors} | output.explanation
+    return functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
+
+
+def outputs_of(network: Network, features: Tensors) -> Outputs:
+    output = network.forward_head(features)
+    tensors = {"logits": output.logits, "embeddings": output.embedding, "descriptors": descriptors(network, features)}
+    tensors |= output.explanation
     return {name: (x.float() if x.is_floating_point() else x.int()).cpu().numpy() for name, x in tensors.items()}
 
 

@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mv3d.models.kernel_ridge import KernelRidge
+from mv3d.settings import VIEWS
+
 Tensors = dict[str, Tensor]
 """By kind of column. Inputs: views (B, V, 1 or 3, H, W) in [0, 1], points (B, N, 3). Features: (B, V, D), (B, D)."""
 
@@ -31,6 +34,7 @@ class Network(nn.Module):
     def __init__(self, **encoders: nn.Module) -> None:
         super().__init__()
         self.extractors = nn.ModuleDict(encoders)  # their name in the files of weights
+        self.kernel_ridge: KernelRidge | None = None
 
     @property
     def encoders(self) -> nn.ModuleDict:
@@ -47,6 +51,8 @@ class Network(nn.Module):
     def forward_head(self, features: Tensors) -> Output:
         """The head's output as callers get it. The classifier has read the embedding before it is scaled."""
         output = self.head(features)
+        if self.kernel_ridge:
+            output = replace(output, logits=self.kernel_ridge(features[VIEWS], output.logits))
         if not self.unit_embedding:
             return output
         return replace(output, embedding=functional.normalize(output.embedding.float()))

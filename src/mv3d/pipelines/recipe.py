@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import find_column
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import Parts, build_network, find_model
@@ -38,5 +39,6 @@ def recipe(settings: RecipeSettings) -> RecipeResult:
     architecture = Architecture(2, backbone, _USUAL_SIZE, cameras.tolist(), points, encoders=encoders)
     with torch.random.fork_rng([]):
         network = build_network(settings.model, Parts(architecture))
-    chosen = preset(model_facts(settings.model, network, architecture, settings.pretrained))
+    pose = open_catalog(Folder.at(settings.data)).rotate if settings.data else "none"
+    chosen = preset(model_facts(settings.model, network, architecture, settings.pretrained, pose))
     return RecipeResult(recipe_toml(replace(chosen, backbone=backbone, encoders=settings.encoder)))

@@ -20,8 +20,7 @@ from mv3d.storage.folder import Folder
 from mv3d.storage.ownership import SWEEP, claim_folder
 from mv3d.storage.records import csv_table
 from mv3d.training.feature_cache import FeatureSource
-from mv3d.training.request import resolve
-from mv3d.training.sweeps import check_finished, is_trained, planned_runs
+from mv3d.training.sweeps import check_finished, is_trained, planned_runs, resolve_row
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def sweep(settings: SweepSettings) -> SweepResult:
         )
     repeats = planned_runs(settings, out)
     claim_folder(out, SWEEP)
-    check_finished(repeats)
+    check_finished(settings, repeats)
     scores: dict[str, list[Scores]] = defaultdict(list)
     right: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for repeat, runs in repeats.items():
@@ -52,7 +51,7 @@ def sweep(settings: SweepSettings) -> SweepResult:
         for name, run in runs.items():
             log.info("%s, %s", name, repeat)
             if not is_trained(run):
-                train_request(resolve(run), choose_hardware(run.device, run.workers), shared)
+                train_request(resolve_row(settings, run), choose_hardware(run.device, run.workers), shared)
             evaluated = EvalSettings(run=str(run.out), data=run.data, split=settings.split, device=run.device)
             scoring = run_on_split(evaluated, partial(FeatureSource, store=shared))
             scores[name].append(scoring.finish())

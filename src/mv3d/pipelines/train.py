@@ -15,7 +15,6 @@ from mv3d.settings import TrainSettings
 from mv3d.settings.keywords import with_keywords
 from mv3d.storage.folder import Folder
 from mv3d.training.finishing import finish_run
-from mv3d.training.history import kept_epoch
 from mv3d.training.planning import make_plan
 from mv3d.training.request import Request, resolve
 from mv3d.training.session import open_session
@@ -30,6 +29,7 @@ class TrainResult:
     data_wait: float
     """The share of those epochs that was spent waiting for data."""
     val_accuracy: float | None
+    """On the validation shapes or, in few-shot training, on each training shape from the others."""
     seconds: float
     report: str
 
@@ -54,13 +54,13 @@ def train_request(request: Request, hardware: Hardware, shared: Path | None = No
             session = open_session(plan, out, path, store, logs)
             session.shares_stages = shared is not None
             session.train()
-        finish_run(session, request, Folder.at(path))
+        accuracy = finish_run(session, request, Folder.at(path))
     epochs = session.history(session.plan.stages[-1])
     return TrainResult(
         str(out),
         statistics.median(metrics.shapes_per_second for metrics in epochs[1:] or epochs),
         statistics.median(metrics.data_wait for metrics in epochs[1:] or epochs),
-        kept_epoch(epochs).val_accuracy,
+        accuracy,
         time.perf_counter() - start,
         str(out / REPORT),
     )

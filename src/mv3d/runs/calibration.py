@@ -1,11 +1,12 @@
 """How far to trust an answer: probabilities that mean what they say, and shapes unlike any in training."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-FALSE_ALARMS = 0.01
+FALSE_ALARMS = 0.05
 """The share of ordinary shapes that is called unfamiliar."""
 
 
@@ -24,6 +25,13 @@ def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -
     return float(np.exp(middle))
 
 
+def least_that_serves(candidates: Sequence[NDArray], labels: NDArray[np.integer], doubt: float = 2.0) -> int:
+    """The first of some sets of logits that, once calibrated, is within `doubt` of the best log-likelihood."""
+    chances = (softmax(logits / fit_temperature(logits, labels)) for logits in candidates)
+    likelihoods = np.array([np.log(each[np.arange(len(labels)), labels] + 1e-9).sum() for each in chances])
+    return int(np.argmax(likelihoods >= likelihoods.max() - doubt))
+
+
 class Familiarity(NamedTuple):
     known: NDArray[np.floating]
     """(N, D): training shapes' descriptors, of length 1."""
@@ -31,10 +39,11 @@ class Familiarity(NamedTuple):
     """(1,): the distance to the nearest of them that few ordinary shapes pass."""
 
     @staticmethod
-    def of(known: NDArray, held_out: NDArray) -> "Familiarity":
-        """A few held-out shapes say little, so the training shapes' distances to each other count too."""
-        among = known @ known.T - 2 * np.eye(len(known), dtype=known.dtype)
-        gaps = [np.quantile(_gap(cosines), 1 - FALSE_ALARMS) for cosines in (held_out[:5000] @ known.T, among)]
+    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> "Familiarity":
+        """A few held-out shapes say little, so each training shape's distance to the other groups counts too."""
+        cosines = [np.where(groups[:, None] == groups, -1, known @ known.T)]
+        cosines += [] if held_out is None else [held_out[:5000] @ known.T]
+        gaps = [np.quantile(_gap(values), 1 - FALSE_ALARMS, method="weibull") for values in cosines]
         return Familiarity(known.astype(np.float16), np.array([max(*gaps, 1e-3)], np.float32))
 
     def novelty(self, descriptors: NDArray) -> NDArray[np.float32]:

@@ -9,14 +9,14 @@ from safetensors import SafetensorError
 from mv3d.errors import Mv3dError, UsageError
 from mv3d.preprocess.config import ColumnConfig
 from mv3d.runs.calibration import Familiarity
+from mv3d.runs.size_prior import SizePrior
+from mv3d.settings import Unit
 from mv3d.settings.architecture import Architecture
 from mv3d.storage.folder import Folder
 from mv3d.storage.records import FORMAT_VERSION, dump_json, read_versioned
 
 RECORD, WEIGHTS, METRICS = "run.json", "weights.safetensors", "metrics.csv"
-FAMILIAR = "familiar.safetensors"
-
-
+_FITTED_FILES = {Familiarity: "familiar.safetensors", SizePrior: "sizes.safetensors"}
 _STORED_NAMES = {"column_configs": "recipes", "encoder_losses": "extractor_losses"}
 
 
@@ -53,10 +53,15 @@ class Run(ModelSpec):
     sources: dict[str, str] = field(default_factory=dict)
     """Digests of the files that `settings` names by their paths."""
     temperature: float | None = None
-    """Logits divided by this give probabilities that were calibrated on the validation shapes."""
+    """Logits divided by this give probabilities that were calibrated on held-out shapes."""
+    pose_search: bool = False
+    """Whether an unfamiliar shape is tried in the other poses that it could stand in."""
+    units: Unit | None = None
+    """The dataset's, for files that declare none."""
 
 
 Spec = TypeVar("Spec", bound=ModelSpec)
+Fitted = TypeVar("Fitted", Familiarity, SizePrior)
 
 
 def is_finished(folder: Folder) -> bool:
@@ -84,14 +89,14 @@ def write_record(folder: Folder, spec: ModelSpec) -> None:
     folder.write(RECORD, dump_json({"format_version": FORMAT_VERSION} | record))
 
 
-def save_familiarity(folder: Folder, familiarity: Familiarity) -> None:
-    folder.write(FAMILIAR, safetensors.numpy.save(familiarity._asdict()))
+def save_fitted(folder: Folder, fitted: Familiarity | SizePrior) -> None:
+    folder.write(_FITTED_FILES[type(fitted)], safetensors.numpy.save(fitted._asdict()))
 
 
-def read_familiarity(folder: Folder) -> Familiarity | None:
-    if (data := folder.read_if_present(FAMILIAR)) is None:
+def read_fitted(folder: Folder, kind: type[Fitted], is_needed: bool = False) -> Fitted | None:
+    if (data := folder.read_if_present(_FITTED_FILES[kind])) is None and not is_needed:
         return None
     try:
-        return Familiarity(**{name: values.astype("f4") for name, values in safetensors.numpy.load(data).items()})
+        return kind(**{name: values.astype("f4") for name, values in safetensors.numpy.load(data or b"").items()})
     except (SafetensorError, TypeError) as error:
-        raise Mv3dError(f"{folder / FAMILIAR} is damaged. Copy it again.") from error
+        raise Mv3dError(f"{folder / _FITTED_FILES[kind]} is missing or damaged. Copy it again.") from error

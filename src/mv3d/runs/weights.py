@@ -6,6 +6,7 @@ from safetensors import SafetensorError
 from mv3d.errors import Mv3dError
 from mv3d.models import Parts, build_network
 from mv3d.models.base import Network
+from mv3d.models.kernel_ridge import KernelRidge
 from mv3d.runs.record import RECORD, WEIGHTS, ModelSpec, write_record
 from mv3d.storage.folder import Folder
 
@@ -23,7 +24,10 @@ def load_network(folder: Folder, spec: ModelSpec) -> Network:
         raise Mv3dError(f"{folder / RECORD} names a backbone that is not in timm itself. Copy it again.")
     network = build_network(spec.model, Parts(spec.architecture))
     try:
-        network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS)))
-    except (SafetensorError, RuntimeError, FileNotFoundError) as error:
+        state = safetensors.torch.load(folder.read(WEIGHTS))
+        if shapes := spec.architecture.ridge_shapes:
+            network.kernel_ridge = KernelRidge(shapes, len(state["kernel_ridge.mean"]), spec.architecture.classes)
+        network.load_state_dict(state)
+    except (SafetensorError, RuntimeError, KeyError, FileNotFoundError) as error:
         raise Mv3dError(f"{folder / WEIGHTS} is missing, damaged or from another run. Copy it again.") from error
     return network.eval()

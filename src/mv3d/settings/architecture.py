@@ -22,6 +22,10 @@ class Architecture:
     """Whether embeddings are scaled to length 1."""
     encoders: dict[str, str] = field(default_factory=dict)
     """By kind of input, the registered encoders that replace the built-in ones."""
+    cropped: bool = False
+    """Whether each view is zoomed in on the shape."""
+    ridge_shapes: int = 0
+    """The training shapes that its kernel ridge regression holds, if it has one."""
 
     def input_size(self, kind: str) -> int | None:
         return {VIEWS: self.image_size, POINTS: self.point_count}.get(kind)

@@ -66,7 +66,7 @@ class RecipeSettings(_PresetSettings):
     model: str
     """The model that it is for."""
     data: Location | None = None
-    """The dataset, by whose number of views paper chooses its batch sizes. Without it: 20 views."""
+    """The dataset, on whose poses and number of views some values depend. Without it: upright, with 20 views."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +104,8 @@ class SharedTrainSettings(DeviceSettings, _PresetSettings):
     """The names of registered callbacks or, in Python, mv3d.Callback objects."""
     freeze: bool = False
     """Train only the head, on features that are computed once. The backbone, and what --start-from gives, stay."""
+    use_size: bool = False
+    """Let the classifier see each shape's real size too. The files must state their unit, or all have the same."""
     epochs: int | None = None
     """Epochs in every stage. Without it: the preset's."""
     batch_size: int | None = None

@@ -22,7 +22,7 @@ class Augmentation:
     """Nothing is mirrored: a left-hand part and a right-hand one may be two classes."""
 
     pose: Rotation = "none"
-    """Rotates clouds, and for `any` rolls views. It is only for a stage that trains one encoder alone."""
+    """Rotates clouds, and for `any` and `box` rolls views. It is only for a stage that trains one encoder alone."""
     photos: bool = False
     """Gives each view its own framing and exposure, and each shape its own white balance, as a camera would."""
 
@@ -32,6 +32,8 @@ class Augmentation:
 
     def _views(self, views: Tensor) -> Tensor:
         """One zoom and shift for all the views of a shape."""
+        if self.pose == "box":  # a flip of the box shows much the same views, some of them upside down
+            return torch.where(torch.rand_like(views[..., :1, :1, :1]) < 0.5, views.flip(-2, -1), views)
         zoom = views.new_empty(len(views)).uniform_(*ZOOM)
         roll = torch.rand_like(zoom) * (2 * math.pi if self.pose == "any" else 0)
         cos, sin, (right, down) = (
@@ -56,4 +58,7 @@ class Augmentation:
             quaternion[..., :2] *= self.pose == "any"
             axis, real = functional.normalize(quaternion, dim=-1).split([3, 1], dim=-1)
             points = points + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, points) + real * points)
+        elif self.pose == "box":
+            signs = points.new_empty(len(points), 1, 2).bernoulli_() * 2 - 1
+            points = points * torch.cat([signs, signs.prod(dim=2, keepdim=True)], dim=2)
         return points * points.new_empty(len(points), 1, 3).uniform_(*STRETCH) + JITTER * torch.randn_like(points)

@@ -20,14 +20,18 @@ def stored_tensor(kind: str, arrays: NDArray) -> Tensor:
     return torch.from_numpy(arrays.reshape(*arrays.shape[:4], -1)).movedim(-1, 2)
 
 
-def model_inputs(stored: dict[str, Tensor], image_size: int | None, point_count: int | None) -> dict[str, Tensor]:
+def model_inputs(
+    stored: dict[str, Tensor], image_size: int | None, point_count: int | None, crop: bool = False
+) -> dict[str, Tensor]:
     """Floats. Views are in [0, 1] and of the model's size; clouds are cut to their first, evenly spread, points."""
     inputs = {kind: values.float() for kind, values in stored.items()}
     if VIEWS in inputs:
         images = inputs[VIEWS].flatten(0, 1)
         if images.shape[1] == 4:
             images = (255 * DARKEST + (1 - DARKEST) * images[:, :3]) * (images[:, 3:] / 255)
-        if image_size not in (None, images.shape[-1]):
+        if crop:
+            images = _cropped(images, image_size or images.shape[-1])
+        elif image_size not in (None, images.shape[-1]):
             images = functional.interpolate(images, size=image_size, mode="bilinear", antialias=True)
         inputs[VIEWS] = images.unflatten(0, stored[VIEWS].shape[:2]) / 255
     if POINTS in stored:
@@ -35,7 +39,7 @@ def model_inputs(stored: dict[str, Tensor], image_size: int | None, point_count:
     return inputs
 
 
-def cropped(images: Tensor, size: int) -> Tensor:
+def _cropped(images: Tensor, size: int) -> Tensor:
     """Each of (N, C, H, W) images on black, zoomed in on its silhouette, as (N, C, size, size)."""
     is_shape, side = images.amax(dim=1) > 0, images.shape[-1]
     lines = torch.stack([is_shape.any(dim=1), is_shape.any(dim=2)], dim=1).byte()  # columns, and rows

@@ -1,24 +1,28 @@
 """The features of fixed encoders, computed once: the other data source, beside `InputSource`."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy.lib import format as npy
-from torch import nn
+from torch import Tensor, nn
 
 from mv3d.datasets.entries import content_digest
 from mv3d.inference.inputs import InputSource
-from mv3d.models.base import Network
+from mv3d.models.base import Network, Tensors
 from mv3d.models.structure import module_digest
 from mv3d.reports.progress import progress
+from mv3d.runs.distributed import DistributedContext
 from mv3d.storage.folder import Folder
 from mv3d.storage.records import digest
 from mv3d.stream.loader import Batch
 from mv3d.stream.plan import Seed, rank_share
+
+_AT_ONCE = 256
 
 
 class FeatureSource:
@@ -47,6 +51,16 @@ class FeatureSource:
                 order = np.random.default_rng((*seed, self.stream.rank)).permutation(order)
             yield (self._batch(order[step * size :][:size]) for step in range(self.stream.steps(seed)))
 
+    def gathered(
+        self, rows: np.ndarray, take: Callable[[Tensors], Tensor], context: DistributedContext
+    ) -> tuple[list[Tensor], np.ndarray]:
+        """What is taken of these entries' features, from all the ranks, in batches on the CPU; and its rows."""
+        mine = rows[(self._share.start <= rows) & (rows < self._share.stop)] - self._share.start
+        batches = (self._batch(mine[start : start + _AT_ONCE]) for start in range(0, len(mine), _AT_ONCE))
+        parts = context.gather([(take(batch.inputs).cpu(), batch.rows) for batch in batches])
+        values, numbers = zip(*chain.from_iterable(parts), strict=True)
+        return list(values), torch.cat(numbers).numpy()
+
     def _batch(self, positions: np.ndarray) -> Batch:
         features = {kind: torch.from_numpy(values[positions]) for kind, values in self._features.items()}
         rows = torch.from_numpy(positions + self._share.start)
@@ -58,7 +72,7 @@ DataSource = InputSource | FeatureSource
 
 def _stored_features(kind: str, encoder: nn.Module, source: InputSource, share: range, store: Folder) -> np.ndarray:
     stream, hardware = source.stream, source.hardware
-    size = source.architecture.input_size(kind)
+    size = source.architecture.input_size(kind), source.architecture.cropped
     data = content_digest(stream.entries[share.start : share.stop], [kind]), stream.columns[kind].config_digest
     name = f"{kind}-{digest([module_digest(encoder), data, size, str(hardware.half), stream.rank])}.npy"
     if store.stamp(name) is None:

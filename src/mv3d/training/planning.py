@@ -19,7 +19,7 @@ from mv3d.models.base import Network
 from mv3d.preprocess.config import is_imported
 from mv3d.runs.devices import Hardware
 from mv3d.runs.record import Run
-from mv3d.settings import RANDOM_POSES, VIEWS
+from mv3d.settings import VIEWS, Rotation
 from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream
 from mv3d.training.callbacks import Callback
@@ -64,7 +64,15 @@ def make_plan(request: Request, hardware: Hardware) -> Plan:
     if run.settings["backbone"] and VIEWS in model.encoders and not parts.backbone:
         log.warning("--backbone has no effect: this encoder of views does not use parts.views.")
     take_encoders(model, run.model, request.earlier)
-    recipe = request.recipe_for(model_facts(run.model, model, run.architecture, request.pretrained))
+    recipe = request.recipe_for(
+        model_facts(run.model, model, run.architecture, request.pretrained, request.catalog.rotate)
+    )
+    if recipe.few_shot and VIEWS not in request.earlier:
+        log.info(
+            "With under %d shapes a class, the backbone stays frozen, and kernel ridge regression on its features "
+            "classifies. The head gives the embedding. --override few_shot=0 fine-tunes instead.",
+            recipe.few_shot,
+        )
     stages, networks = [], {}
     for stage in recipe.stages:
         if stage.model not in ("", run.model):
@@ -93,11 +101,13 @@ def make_plan(request: Request, hardware: Hardware) -> Plan:
     return Plan(run, request.columns, shapes, request.catalog, stages, networks, hardware, *options)
 
 
-def model_facts(name: str, network: Network, architecture: Architecture, pretrained: bool) -> ModelFacts:
+def model_facts(
+    name: str, network: Network, architecture: Architecture, pretrained: bool, pose: Rotation
+) -> ModelFacts:
     """An encoder with no backbone in it is trained as one from scratch."""
     backbone, views = _backbone_in(network), len(architecture.cameras or [0])
     is_transformer = backbone is not None and backbone.is_transformer
-    return ModelFacts(name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer)
+    return ModelFacts(name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer, pose)
 
 
 def _backbone_in(module: nn.Module) -> Backbone | None:
@@ -158,7 +168,5 @@ def _sized(stage: Stage, request: Request, ranks: int) -> Stage:
     epochs = max(stage.epochs, math.ceil(stage.min_steps / (shapes // (each * ranks))))
     if (augment := stage.augment) == "auto":
         are_photos = any(is_imported(column.config) for column in request.columns.values())
-        augment = bool(stage.encoder_lr_scale) and (
-            are_photos or (stage.rotate and request.catalog.rotate in RANDOM_POSES)
-        )
+        augment = bool(stage.encoder_lr_scale) and (are_photos or (stage.rotate and request.catalog.rotate != "none"))
     return replace(stage, batch_size=each * ranks, epochs=epochs, augment=augment)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from mv3d.settings import POINTS, VIEWS
+from mv3d.settings import POINTS, VIEWS, Rotation
 from mv3d.training.recipes import TrainingRecipe
 from mv3d.training.stages import Stage
 
@@ -18,6 +18,8 @@ class ModelFacts(NamedTuple):
     is_pretrained: bool = True
     is_transformer: bool = False
     """Both of the backbone."""
+    pose: Rotation = "none"
+    """The dataset's."""
 
 
 def paper(facts: ModelFacts) -> TrainingRecipe:
@@ -56,17 +58,24 @@ def _paper_stages(facts: ModelFacts) -> tuple[Stage, ...]:
 
 
 def _fine_tuning(
-    facts: ModelFacts, backbone: str, image_size: int, backbone_epochs: int, point_epochs: int, head_epochs: int
+    facts: ModelFacts,
+    backbone: str,
+    image_size: int,
+    backbone_epochs: int,
+    point_epochs: int,
+    head_epochs: int,
+    few_shot: int = 0,
 ) -> TrainingRecipe:
     """Each encoder is trained alone, and then the model's head on their fixed features."""
-    stage = partial(Stage, warmup_epochs=0.5, label_smoothing=0.1, balance_classes=True)
+    stage = partial(Stage, warmup_epochs=0.5, label_smoothing=0.1, balance_classes=0.5)
     # A convolutional network's learning rate spoils a pretrained transformer, whose start is best kept.
     scale, frozen = (1.0, 0.0) if not facts.is_pretrained else (0.1, 0.67) if facts.is_transformer else (0.3, 0.0)
+    longer = 2 if facts.pose == "box" else 1
     encoders = {
         VIEWS: stage(
-            name="backbone", model="mean-pool", epochs=backbone_epochs, min_steps=30 * backbone_epochs, batch_size=16,
-            learning_rate=1e-3, encoder_lr_scale=scale, frozen_start=frozen, views_per_shape=4, rotate=True,
-            augment="auto" if facts.is_transformer else True,
+            name="backbone", model="mean-pool", epochs=longer * backbone_epochs, min_steps=30 * backbone_epochs,
+            batch_size=16, learning_rate=1e-3, encoder_lr_scale=scale, frozen_start=frozen, views_per_shape=4,
+            single_views=True, rotate=True, augment="auto" if facts.is_transformer else True,
         ),
         POINTS: stage(
             name="dgcnn", model="dgcnn", epochs=point_epochs, min_steps=30 * point_epochs, batch_size=32,
@@ -80,14 +89,18 @@ def _fine_tuning(
     )  # fmt: skip
     first = tuple(encoders.get(kind) or replace(encoders[POINTS], name=kind, model=kind) for kind in facts.inputs)
     stages = (replace(first[0], model=""),) if facts.model in ("dgcnn", *facts.inputs) else (*first, head)
-    return TrainingRecipe(backbone=backbone, image_size=image_size, point_count=256, stages=stages)
+    has_ridge = facts.is_pretrained and facts.model in ("view-gcn", "pvrnet", "mvcnn", "mean-pool")
+    return TrainingRecipe(
+        backbone=backbone, image_size=image_size, point_count=256, crop=True, kernel_ridge=has_ridge,
+        few_shot=few_shot * has_ridge, pose_search=True, stages=stages,
+    )  # fmt: skip
 
 
 PRESETS: dict[str, Callable[[ModelFacts], TrainingRecipe]] = {
     "paper": paper,
     "default": partial(
         _fine_tuning, backbone="vit_small_patch14_dinov2.lvd142m", image_size=112, backbone_epochs=6, point_epochs=12,
-        head_epochs=6,
+        head_epochs=6, few_shot=60,
     ),
     "quick": partial(
         _fine_tuning, backbone="convnext_atto.d2_in1k", image_size=128, backbone_epochs=6, point_epochs=5, head_epochs=4

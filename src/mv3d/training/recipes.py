@@ -22,6 +22,14 @@ class TrainingRecipe:
     image_size: int | None = None
     point_count: int | None = None
     """Sizes are upper limits; None takes what the column holds."""
+    crop: bool = False
+    """Zoom each rendered view in on the shape."""
+    kernel_ridge: bool = False
+    """Classify by kernel ridge regression on the view features, and heed the head as far as validation shows a gain."""
+    few_shot: int = 0
+    """With that and fewer training shapes a class than this, the backbone stays frozen and no shape is held out."""
+    pose_search: bool = False
+    """After training on upright shapes, try an unfamiliar shape in the other poses that it could stand in."""
     validate: bool = True
     """Without validation, all of train is used and each stage ends with its last epoch."""
     unit_embedding: bool = True
@@ -31,11 +39,12 @@ class TrainingRecipe:
 
 
 _GENERAL = [field for field in fields(TrainingRecipe) if field.name != "stages"]
-RECIPE_KEYS = frozenset(field.name for field in (*_GENERAL, *fields(Stage)))
+STAGE_KEYS = frozenset(field.name for field in fields(Stage))
+RECIPE_KEYS = STAGE_KEYS | {field.name for field in _GENERAL}
 _RANGES = (
     TrainSettings.RANGES
-    | dict.fromkeys(("frozen_start", "swapped_clouds", "label_smoothing"), (0, 1))
-    | dict.fromkeys(("min_steps", "warmup_epochs", "encoder_lr_scale"), (0, 10**9))
+    | dict.fromkeys(("frozen_start", "swapped_clouds", "label_smoothing", "balance_classes"), (0, 1))
+    | dict.fromkeys(("min_steps", "warmup_epochs", "encoder_lr_scale", "few_shot"), (0, 10**9))
     | dict.fromkeys(("views_per_shape", "frozen_epochs_factor"), (1, 10_000))
     | {"learning_rate": TrainSettings.RANGES["lr"], "momentum": (0, 0.9999)}
 )

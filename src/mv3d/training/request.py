@@ -7,12 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mv3d.datasets.catalog import Catalog, open_catalog
 from mv3d.datasets.columns import Column, chosen_names, find_columns
 from mv3d.datasets.entries import content_digest
+from mv3d.datasets.real_sizes import check_believable, sizes_mm
 from mv3d.errors import UsageError
 from mv3d.models import ENCODERS, find_model
-from mv3d.preprocess.config import view_positions
+from mv3d.models.losses import CROSS_ENTROPY
+from mv3d.preprocess.config import is_imported, view_positions
 from mv3d.runs.record import WEIGHTS, Run
 from mv3d.settings import POINTS, VIEWS, PVRNetVariant, TrainSettings, ViewGCNVariant, flag
 from mv3d.settings.architecture import Architecture
@@ -20,8 +24,8 @@ from mv3d.storage.folder import Folder
 from mv3d.storage.records import digest
 from mv3d.training.callbacks import CALLBACKS, Callback
 from mv3d.training.presets import PRESETS, ModelFacts
-from mv3d.training.recipes import TrainingRecipe, overridden, parse_override, read_recipe
-from mv3d.training.splits import Division, divide
+from mv3d.training.recipes import STAGE_KEYS, TrainingRecipe, overridden, parse_override, read_recipe
+from mv3d.training.splits import Division, divide, has_own_validation, shapes_a_class
 from mv3d.training.stages import Stage
 from mv3d.training.starting import EarlierRuns, read_earlier_runs, refuse_seen_tests, started_from
 
@@ -36,6 +40,8 @@ class Request:
     catalog: Catalog
     columns: dict[str, Column]
     shapes: Division
+    sizes: tuple[np.ndarray, np.ndarray] | None
+    """With --use-size, those of the training and the validation shapes."""
     earlier: EarlierRuns
     recipe_for: Callable[[ModelFacts], TrainingRecipe]
     """A preset's stages depend on the backbone, which has to be built first."""
@@ -48,7 +54,8 @@ class Request:
     callbacks: list[Callable[[], Callback]]
 
 
-def resolve(settings: TrainSettings) -> Request:
+def resolve(settings: TrainSettings, defaults: tuple[str, ...] = ()) -> Request:
+    """`defaults` are overrides that the user's own come after."""
     variant = _variant(settings)
     inputs, earlier = find_model(settings.model, list(variant)).inputs, read_earlier_runs(settings.start_from)
     file = read_recipe(str(settings.recipe)) if settings.recipe else None
@@ -57,14 +64,15 @@ def resolve(settings: TrainSettings) -> Request:
     ]
     overrides += [("", "backbone", settings.backbone)] if settings.backbone else []
     overrides += [("", "encoders", list(settings.encoder))] if settings.encoder else []
-    overrides += map(parse_override, settings.override)
-    recipe_for = partial(_recipe, file or settings.preset, set(earlier), settings.freeze, overrides)
-    recipe = recipe_for(ModelFacts(settings.model, inputs))
+    overrides += map(parse_override, (*defaults, *settings.override))
     dataset = Folder.at(settings.data)
     catalog = open_catalog(dataset)
+    recipe_for = partial(_recipe, file or settings.preset, earlier, settings, catalog, overrides)
+    recipe = recipe_for(ModelFacts(settings.model, inputs, is_pretrained=settings.pretrained))
     columns = find_columns(dataset, chosen_names(settings.views, settings.points), inputs)
     shapes, views = divide(catalog, columns, recipe.validate, settings), columns.get(VIEWS)
     receipt = next(views.receipts([shapes.training[0].shard]))[1] if views else None
+    are_rendered = not any(is_imported(column.config) for column in columns.values())
     architecture = Architecture(
         classes=len(catalog.classes),
         backbone=recipe.backbone if views else None,
@@ -72,6 +80,7 @@ def resolve(settings: TrainSettings) -> Request:
         variant=variant,
         unit_embedding=recipe.unit_embedding,
         encoders=encoders_by_kind(recipe.encoders, settings.model),
+        cropped=recipe.crop and bool(views) and are_rendered,
         **_sizes(settings, recipe, columns),
     )
     run = Run(
@@ -88,16 +97,22 @@ def resolve(settings: TrainSettings) -> Request:
         backend=receipt.backend if receipt else None,
         trained_on=content_digest(shapes.training, columns),
         sources=_sources(file, earlier, architecture.backbone or ""),
+        pose_search=recipe.pose_search and are_rendered and catalog.rotate in ("none", "upright"),
+        units=catalog.units,
     )
     asked = {key for _, key, _ in overrides}
     run = started_from(run, earlier, "backbone" in asked)
     refuse_seen_tests(earlier, catalog, columns, shapes)
+    sizes = (sizes_mm(columns, shapes.training), sizes_mm(columns, shapes.validation)) if settings.use_size else None
+    if sizes:
+        check_believable(np.concatenate(sizes), shapes.training + shapes.validation, catalog)
     return Request(
         run=run,
         out=Folder.at(settings.out or f"{dataset.name}-{settings.model}"),
         catalog=catalog,
         columns=columns,
         shapes=shapes,
+        sizes=sizes,
         earlier=earlier,
         recipe_for=recipe_for,
         keeps_batch_size="batch_size" in asked,
@@ -134,16 +149,35 @@ def _callback_maker(given: str | Callback) -> Callable[[], Callback]:
 
 def _recipe(
     source: TrainingRecipe | str,
-    taken: set[str],
-    freeze: bool,
+    earlier: EarlierRuns,
+    settings: TrainSettings,
+    catalog: Catalog,
     overrides: list[tuple[str, str, Any]],
     facts: ModelFacts,
 ) -> TrainingRecipe:
-    recipe = PRESETS[source](facts) if isinstance(source, str) else source
+    """In the result, `few_shot` is 0 unless it applies."""
+    given = PRESETS[source](facts) if isinstance(source, str) else source
+    _check_stages(given.stages, facts)
+
+    def with_stages(recipe: TrainingRecipe, freeze: bool) -> TrainingRecipe:
+        return overridden(replace(recipe, stages=_needed_stages(recipe, facts, set(earlier), freeze)), overrides)
+
+    recipe, asked = with_stages(given, settings.freeze), {key for _, key, _ in overrides}
     _check_stages(recipe.stages, facts)
-    recipe = overridden(replace(recipe, stages=_needed_stages(recipe, facts, taken, freeze)), overrides)
-    _check_stages(recipe.stages, facts)
-    return recipe
+    # Whoever tries an encoder, a loss or a variant wants its own scores.
+    is_trial = recipe.encoders or _variant(settings) or any(stage.loss != CROSS_ENTROPY for stage in recipe.stages)
+    if VIEWS not in facts.inputs or not recipe.kernel_ridge or (is_trial and "kernel_ridge" not in asked):
+        recipe = replace(recipe, kernel_ridge=False, few_shot=0)
+    if VIEWS in earlier:
+        few_shot = earlier[VIEWS][1].training_recipe.get("few_shot", 0)
+    else:
+        is_few = shapes_a_class(catalog, settings) < recipe.few_shot and not asked & (STAGE_KEYS - {"batch_size"})
+        few_shot = recipe.few_shot * is_few
+    if not few_shot:
+        return replace(recipe, few_shot=0)
+    stages = recipe.stages if settings.freeze else with_stages(replace(given, frozen_epochs_factor=1), True).stages
+    validate = recipe.validate and has_own_validation(catalog, settings)
+    return replace(recipe, stages=stages, few_shot=few_shot, validate=validate)
 
 
 def _check_stages(stages: tuple[Stage, ...], facts: ModelFacts) -> None:

@@ -67,7 +67,7 @@ def _comparable(stored: dict[str, Any]) -> dict[str, Any]:
 def _settings(run: Run) -> dict[str, Any]:
     """A recipe's file may move: its values are among the run's sources."""
     given = _as_json(run.settings) | {"recipe": "FILE" if run.settings.get("recipe") else None}
-    given |= {name: given.get(name) or None for name in ("encoder", "override")}
+    given |= {name: given.get(name) or None for name in ("encoder", "override", "use_size")}
     return {flag(name): value for name, value in given.items() if name not in _FREE_SETTINGS}
 
 

@@ -33,6 +33,8 @@ from mv3d.training.workspace import CHECKPOINT, journal
 
 _LEVEL_LOSSES = 0.4
 """On validation, swapping clouds helped at gaps of up to 0.2, and did harm at 0.6."""
+_STEPS_A_CHECKPOINT = 30
+"""At least, where `min_steps` gives a small dataset many short epochs."""
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +43,8 @@ log = logging.getLogger(__name__)
 class Session:
     plan: Plan
     state: Checkpoint
-    save: Callable[[Checkpoint, list[EpochMetrics]], None]
-    """Takes the new state and its new epochs."""
+    save: Callable[[Checkpoint, list[EpochMetrics], bool], None]
+    """Takes the new state, its new epochs, and whether they are worth a checkpoint and a line of the log."""
     store: Path
     """For features and, with `shares_stages`, for finished stages that other runs may have in common."""
     shares_stages: bool = False
@@ -110,14 +112,15 @@ class Session:
             architecture.variant if stage.model == plan.run.model else {},
             plan.data_digest(kinds),
             [[plan.columns[kind].config_digest, architecture.input_size(kind)] for kind in kinds],
-            [plan.catalog.rotate, bool(stage.swapped_clouds) and self._encoders_are_level()],
+            [plan.catalog.rotate, architecture.cropped, bool(stage.swapped_clouds) and self._encoders_are_level()],
             [plan.seed, plan.accumulate, plan.compile, str(hardware), hardware.workers],
             [type(callback).__qualname__ for callback in plan.callbacks],
         ]
 
     def _train_stage(self, stage: Stage) -> None:
         training, validation = self.plan.shapes.training, self.plan.shapes.validation
-        weights = _class_weights(training, self.plan.run.architecture.classes) if stage.balance_classes else None
+        classes, balance = self.plan.run.architecture.classes, float(stage.balance_classes)
+        weights = _class_weights(training, classes, balance) if balance else None
         network, passes = self.plan.networks[stage.model], self.plan.accumulate
         if stage.swapped_clouds and not self._encoders_are_level():
             log.info("No clouds are swapped: the encoders are not known to have learnt about equally well.")
@@ -129,13 +132,15 @@ class Session:
         if self.state.optimizer:
             trainer.restore_optimizer(self.state.optimizer)
         sources = self._training_source(stage), self._validation_source(stage) if validation else None
+        stride = max(1, _STEPS_A_CHECKPOINT * stage.epochs // steps) if stage.min_steps else 1
         best = self.state.best or _copies(trainer.changing())
         with torch.backends.cudnn.flags(enabled=True, benchmark=True):
             for metrics in fit(trainer, *sources, self.plan.seed, len(self.history(stage)), self.plan.callbacks):
                 is_best = kept_epoch([*self.history(stage), metrics]) is metrics
                 best = _copies(trainer.changing()) if is_best else best
                 if metrics.epoch < stage.epochs:
-                    self._advance(stage, [metrics], trainer.optimizer_state(), {} if is_best else best)
+                    is_due = metrics.epoch % stride == 0
+                    self._advance(stage, [metrics], trainer.optimizer_state(), {} if is_best else best, is_due)
                 else:
                     copy_into(trainer.changing(), best)
                     self._advance(stage, [metrics])
@@ -151,11 +156,12 @@ class Session:
         epochs: list[EpochMetrics],
         optimizer: dict[str, Tensor] | None = None,
         best: dict[str, Tensor] | None = None,
+        is_due: bool = True,
     ) -> None:
         self.state = replace(
             self.state, history=self.state.history + epochs, optimizer=optimizer or {}, best=best or {}
         )
-        self.save(self.state, epochs)
+        self.save(self.state, epochs, is_due)
         for metrics, callback in product(epochs, self.plan.callbacks):
             callback.on_epoch(metrics, self.plan.networks[stage.model])
 
@@ -184,9 +190,10 @@ def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: value.detach().clone() for name, value in tensors.items()}
 
 
-def _class_weights(entries: list[Entry], classes: int) -> Tensor:
+def _class_weights(entries: list[Entry], classes: int, power: float) -> Tensor:
     counts = torch.bincount(torch.tensor([entry.label for entry in entries]), minlength=classes)
-    return len(entries) / (counts.count_nonzero() * counts.clamp(min=1))
+    weights = counts.clamp(min=1) ** -power
+    return weights * len(entries) / (weights * counts).sum()
 
 
 def open_session(plan: Plan, out: Folder, path: Path, store: Path, logs: ExitStack) -> Session:
@@ -200,10 +207,11 @@ def open_session(plan: Plan, out: Folder, path: Path, store: Path, logs: ExitSta
         log.info("Resuming after %s epoch %d", state.history[-1].stage, state.history[-1].epoch)
     record = logs.enter_context(journal(path, state.history)) if context.is_main_process else None
 
-    def save(checkpoint: Checkpoint, epochs: list[EpochMetrics]) -> None:
+    def save(checkpoint: Checkpoint, epochs: list[EpochMetrics], is_due: bool) -> None:
         if record:
-            save_checkpoint(out, CHECKPOINT, checkpoint)
+            if is_due:
+                save_checkpoint(out, CHECKPOINT, checkpoint)
             for metrics in epochs:
-                record(metrics)
+                record(metrics, is_due)
 
     return Session(plan, state, save, store)

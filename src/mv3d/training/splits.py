@@ -24,6 +24,8 @@ class Division(NamedTuple):
     fold: list[Entry]
     refused: int
     """Listed shapes that a column lacks."""
+    groups: list[int]
+    """For each training shape, a number that its copies and its group share."""
 
 
 def divide(catalog: Catalog, columns: Mapping[str, Column], validate: bool, settings: TrainSettings) -> Division:
@@ -33,7 +35,7 @@ def divide(catalog: Catalog, columns: Mapping[str, Column], validate: bool, sett
     """
     if settings.all_splits and settings.fold is None and settings.trial is None:
         raise UsageError("--all-splits is for cross-validation. Give folds or trials too, or leave it out.")
-    splits = list(catalog.splits) if settings.all_splits else ["train"]
+    splits = _splits(catalog, settings)
     pool = index_split(catalog, columns, *splits)
     refused = sum(shape.split in splits and shape.label is not None for shape in catalog.shapes) - len(pool)
     if len({entry.label for entry in pool}) < 2:
@@ -46,18 +48,35 @@ def divide(catalog: Catalog, columns: Mapping[str, Column], validate: bool, sett
     labels = {entry.key: catalog.classes[entry.label] for entry in pool}
     tested = _fold_keys(groups, labels, settings)
     groups = [group for group in groups if group[0] not in tested]
-    has_val = "val" in catalog.splits and not settings.all_splits
+    has_val = has_own_validation(catalog, settings)
     held = set()
     if validate and not has_val:
         sizes = Counter(labels[group[0]] for group in groups)
         scarce = {key: False for key, label in labels.items() if sizes[label] < MIN_GROUPS_TO_HOLD_OUT}
         held = hold_out(groups, labels, VALIDATION_SHARE, scarce)
+    training = [entry for entry in pool if entry.key not in held and entry.key not in tested]
+    numbers = {key: number for number, group in enumerate(groups) for key in group}
     return Division(
-        [entry for entry in pool if entry.key not in held and entry.key not in tested],
+        training,
         index_split(catalog, columns, "val") if validate and has_val else [e for e in pool if e.key in held],
         [entry for entry in pool if entry.key in tested],
         refused,
+        [numbers[entry.key] for entry in training],
     )
+
+
+def has_own_validation(catalog: Catalog, settings: TrainSettings) -> bool:
+    return "val" in catalog.splits and not settings.all_splits
+
+
+def shapes_a_class(catalog: Catalog, settings: TrainSettings) -> float:
+    splits = _splits(catalog, settings)
+    labels = [shape.label for shape in catalog.shapes if shape.split in splits and shape.label is not None]
+    return len(labels) / max(1, len(set(labels)))
+
+
+def _splits(catalog: Catalog, settings: TrainSettings) -> list[str]:
+    return list(catalog.splits) if settings.all_splits else ["train"]
 
 
 def _fold_keys(groups: list[list[str]], labels: Mapping[str, str], settings: TrainSettings) -> set[str]:

@@ -32,14 +32,15 @@ class Stage:
     single_views: bool = False
     views_per_shape: int | None = None
     augment: bool | Literal["auto"] = "auto"
-    """auto: on imported images and, with `rotate`, on a dataset of random poses."""
+    """auto: on imported images and, with `rotate`, on a dataset of random or mixed poses."""
     rotate: bool = False
-    """On a dataset of random poses, draw new ones."""
+    """On a dataset of random poses, draw new ones. On one of mixed poses, flip each shape's box."""
     swapped_clouds: float = 0.0
     """The share of a batch that gets another shape's cloud, and half of its label, if the encoders are level."""
     loss: str = CROSS_ENTROPY
     label_smoothing: float = 0.0
-    balance_classes: bool = False
+    balance_classes: bool | float = False
+    """A shape's weight is its class's size to the minus this. True is 1: the same total for each class."""
 
     def lr_factor(self, epoch: float, step: float) -> float:
         """The share of `learning_rate` for the step that lasts from `epoch` to `epoch + step`."""

@@ -53,7 +53,7 @@ def started_from(run: Run, earlier: EarlierRuns, backbone_is_asked: bool) -> Run
                     f"--backbone is {want.backbone}, but {folder} has {_backbone_name(start)}. Leave out --backbone, "
                     "or leave that run out of --start-from."
                 )
-            want = replace(want, backbone=have.backbone or want.backbone)
+            want = replace(want, backbone=have.backbone or want.backbone, cropped=have.cropped)
         losses = {kind: start.encoder_losses[kind]} if kind in start.encoder_losses else {}
         run = replace(run, architecture=want, encoder_losses=run.encoder_losses | losses)
     return run

@@ -9,7 +9,7 @@ from mv3d.errors import UsageError
 from mv3d.runs.record import is_finished
 from mv3d.settings import SharedTrainSettings, SweepSettings, TrainSettings
 from mv3d.storage.folder import Folder
-from mv3d.training.request import resolve
+from mv3d.training.request import Request, resolve
 from mv3d.training.resuming import check_same_recipe, check_unchanged
 from mv3d.training.sweep_sets import rows_of
 
@@ -37,23 +37,29 @@ def planned_runs(settings: SweepSettings, out: Folder) -> dict[str, dict[str, Tr
                 values = common | row | cut | {"override": settings.override + row.get("override", ())}
                 repeats[repeat][name] = TrainSettings(**values, seed=seed, out=str(out / folders[name] / repeat))
     for name, run in next(iter(repeats.values())).items():
-        if not resolve(run).shapes.validation and settings.split == "val":
+        if not resolve_row(settings, run).shapes.validation and settings.split == "val":
             raise UsageError(
                 f"The row {name} holds no shapes out, as with paper. Give --folds in place of --split val."
             )
     return repeats
 
 
+def resolve_row(settings: SweepSettings, run: TrainSettings) -> Request:
+    """Rows that are compared are scored by their own heads, on the stored poses."""
+    compared = ("kernel_ridge=false", "pose_search=false") if len(rows_of(str(settings.set))) > 1 else ()
+    return resolve(run, (*compared, *["few_shot=0"] * (settings.split == "val")))
+
+
 def is_trained(run: TrainSettings) -> bool:
     return is_finished(Folder.at(str(run.out)))
 
 
-def check_finished(repeats: dict[str, dict[str, TrainSettings]]) -> None:
+def check_finished(settings: SweepSettings, repeats: dict[str, dict[str, TrainSettings]]) -> None:
     """That the runs which are kept are like those still to be trained."""
     planned = [(name, run) for runs in repeats.values() for name, run in runs.items()]
     finished = [(name, run) for name, run in planned if is_trained(run)]
     for _, run in finished:
-        check_unchanged(resolve(run))
+        check_unchanged(resolve_row(settings, run))
     if len(finished) < len(planned):
         for run in dict(finished).values():  # one of each row
-            check_same_recipe(resolve(run))
+            check_same_recipe(resolve_row(settings, run))

@@ -47,8 +47,8 @@ def claim(out: Folder) -> Iterator[Path]:
 
 
 @contextmanager
-def journal(path: Path, history: list[EpochMetrics]) -> Iterator[Callable[[EpochMetrics], None]]:
-    """Yields a function that records an epoch, after those of `history`."""
+def journal(path: Path, history: list[EpochMetrics]) -> Iterator[Callable[[EpochMetrics, bool], None]]:
+    """Yields a function that records an epoch, after those of `history`, and logs it if told to."""
     from torch.utils.tensorboard import SummaryWriter
 
     shutil.rmtree(path / _LOGS, ignore_errors=True)
@@ -63,10 +63,11 @@ def journal(path: Path, history: list[EpochMetrics]) -> Iterator[Callable[[Epoch
                 if value is not None:
                     board.add_scalar(f"{metrics.stage}/{name}", value, metrics.epoch)
 
-        def record(metrics: EpochMetrics) -> None:
+        def record(metrics: EpochMetrics, is_logged: bool) -> None:
             write(metrics)
-            board.flush()
-            log.info("%s", _describe(metrics))
+            if is_logged:
+                board.flush()
+                log.info("%s", _describe(metrics))
 
         for metrics in history:
             write(metrics)
