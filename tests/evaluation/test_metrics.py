@@ -97,7 +97,7 @@ def test_one_ordinary_shape_in_a_hundred_is_unfamiliar_and_every_distant_one():
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     random = np.random.default_rng(0)
-    familiarity = Familiarity.of(draw(1000, 0), draw(1000, 0))
+    familiarity = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0))
     assert 0.002 < (familiarity.novelty(draw(3000, 0)) > 1).mean() < 0.02
     assert (familiarity.novelty(draw(100, 1)) > 1).all()
 

@@ -1,4 +1,4 @@
-"""Seeded loss curves, as the first release computed them. A change to them changes what a preset trains."""
+"""Seeded loss curves, as the first release computed them. A change to them changes what a recipe trains."""
 
 import csv
 
@@ -63,7 +63,8 @@ def float64(monkeypatch):
 @pytest.mark.parametrize(("model", "preset"), CURVES)
 def test_a_seeded_run_has_the_released_loss_curve(dataset, tmp_path, float64, model, preset):
     small = {"backbone": "test_resnet", "pretrained": False, "epochs": 3, "batch_size": 12, "device": "cpu"}
-    mv3d.train(mv3d.TrainSettings(model=model, data=dataset, out=tmp_path, preset=preset, **small))
+    released = ("crop=false", "backbone.single_views=false", "balance_classes=true") if preset == "quick" else ()
+    mv3d.train(mv3d.TrainSettings(model=model, data=dataset, out=tmp_path, preset=preset, override=released, **small))
     curves = {}
     with (tmp_path / "metrics.csv").open() as file:
         for row in csv.DictReader(file):

@@ -1,12 +1,16 @@
 """The shapes and columns on which a run is scored."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from mv3d.datasets.catalog import Catalog, open_catalog
 from mv3d.datasets.columns import Column, chosen_names, find_column, list_columns
 from mv3d.datasets.entries import Entry, index_split
-from mv3d.errors import UsageError
-from mv3d.preprocess.config import ColumnConfig, config_difference
+from mv3d.datasets.following import origin_folders
+from mv3d.errors import Mv3dError, UsageError
+from mv3d.preprocess.config import ColumnConfig, config_difference, pose_of, with_pose
+from mv3d.preprocess.preprocessor import ShapeFile
 from mv3d.reports.wording import some
 from mv3d.runs.record import Run
 from mv3d.settings import EvalSettings
@@ -21,6 +25,25 @@ class EvaluationSet:
     entries: list[Entry]
     """With the run's class numbers."""
     listed: int
+
+    @cached_property
+    def sources(self) -> list[str]:
+        sources = {shape.key: shape.source for shape in self.catalog.shapes}
+        return [sources[entry.key] for entry in self.entries]
+
+    @cached_property
+    def files(self) -> list[ShapeFile]:
+        """Their meshes. Empty unless all of them are still where the dataset found them, at the same size."""
+        stamps = {shape.source: shape.stamp for shape in self.catalog.shapes}
+        for folder in origin_folders(self.catalog, self.dataset):
+            with suppress(Mv3dError, OSError):
+                if all((now := folder.stamp(name)) and now.size == stamps[name].size for name in self.sources):
+                    return [ShapeFile(folder, name, stamps[name]) for name in self.sources]
+        return []
+
+    @property
+    def why_no_files(self) -> str:
+        return f"The meshes of {self.dataset} have moved or changed"
 
 
 def find_evaluation_set(run: Run, settings: EvalSettings) -> EvaluationSet:
@@ -78,6 +101,6 @@ def _has_fixed_cameras(run: Run) -> bool:
 
 
 def _fixed_part(config: ColumnConfig, vary: str | None) -> ColumnConfig:
-    if vary == "pose" and "normalisation" in config:
-        return config | {"normalisation": config["normalisation"] | {"rotate": None}}
+    if vary == "pose" or pose_of(config) == "box":  # scoring poses a shape as the run needs it
+        config = with_pose(config, "none")
     return config | {"rig": None, "cameras": None} if vary == "cameras" else config

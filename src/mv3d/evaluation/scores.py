@@ -28,7 +28,7 @@ class Scores:
     listed: int
     """More than `scored` where meshes were refused."""
     rotate: str | None
-    """The dataset's random poses: none, upright or any."""
+    """The dataset's --rotate: none, box, upright or any."""
     accuracy: float
     accuracy_interval: tuple[float, float]
     """Wilson's, at 95%."""

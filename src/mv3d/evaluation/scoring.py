@@ -68,7 +68,8 @@ def run_on_split(settings: EvalSettings, cache: "CacheFeatures | None" = None) -
         claim_file(str(_page_folder(folder, out) / REPORT), RUN_PAGE)
     data = content_digest(shapes.entries, columns), [column.config_digest for column in columns.values()]
     network = sha256(folder.read_if_present(WEIGHTS) or b"").hexdigest(), run.model, asdict(run.architecture)
-    made_of = digest([network, run.classes, data, point_count, settings.split, shapes.listed])
+    may_be_reposed = run.pose_search and bool(shapes.files)
+    made_of = digest([network, run.classes, data, point_count, settings.split, shapes.listed, may_be_reposed])
     predictions = None
     with suppress(FileNotFoundError, UsageError):
         if (saved := read_predictions(str(out / FILE))).about.get("made_of") == made_of:
@@ -77,7 +78,7 @@ def run_on_split(settings: EvalSettings, cache: "CacheFeatures | None" = None) -
         from mv3d.evaluation.forward import forward
 
         about = {"model": run.model, "split": settings.split, "listed": shapes.listed, "made_of": made_of}
-        outputs = forward(folder, run, columns, shapes.entries, settings.device, point_count, cache)
+        outputs = forward(folder, run, shapes, settings.device, point_count, cache)
         predictions = predictions_of(outputs, shapes.entries, shapes.catalog, run.classes, **about)
     elif predictions.seen is not None:
         return Scoring(settings, run, shapes, predictions, out)

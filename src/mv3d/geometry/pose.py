@@ -6,7 +6,7 @@ from scipy.spatial import ConvexHull, KDTree, QhullError
 
 from mv3d.geometry.alignment import Frame, covariance, normals_and_weights, oriented_points
 
-_NORMALS, _HEADINGS, _POINTS = 512, 8, 1024
+_NORMALS, _EDGES, _POINTS = 512, 8, 1024
 _FLAT, _PARALLEL = 0.9995, 0.998
 """Cosines."""
 _FACES_WEIGHT, _VOLUME_WEIGHT, _SKEW_WEIGHT = 3.0, 0.3, 0.7
@@ -16,6 +16,8 @@ _LEAST_LEAD = 0.1
 
 RESTING_POSES = [np.roll(np.diag([1.0, sign, sign]), turns, axis=1) for turns in range(3) for sign in (1, -1)]
 """Rotations that stand a box on each of its six sides."""
+HEADINGS = [np.linalg.matrix_power(np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]), turns) for turns in range(4)]
+"""Quarter turns about the up axis."""
 
 
 def box_frame(triangles: NDArray[np.float32], upright: bool = False) -> Frame:
@@ -103,5 +105,5 @@ def _frames_about(up: NDArray[np.float64], corners: NDArray[np.float64]) -> list
     outline = flat[ConvexHull(flat, qhull_options="QJ").vertices]
     edges = (np.roll(outline, 1, axis=0) - outline) @ plane
     lengths = np.linalg.norm(edges, axis=1)
-    headings = (edges[i] / lengths[i] for i in np.argsort(-lengths)[:_HEADINGS] if lengths[i] > 1e-6)
+    headings = (edges[i] / lengths[i] for i in np.argsort(-lengths)[:_EDGES] if lengths[i] > 1e-6)
     return [np.stack([x, np.cross(up, x), up]) for x in headings]

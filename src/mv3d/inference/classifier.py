@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.inference.engine import Engine
 from mv3d.inference.outputs import Outputs
+from mv3d.inference.predictor import Predictor
 from mv3d.models.base import Network, Tensors
 from mv3d.preprocess.shapes import ShapeLike
-from mv3d.runs.calibration import Familiarity, softmax
-from mv3d.runs.record import read_fitted, read_run
-from mv3d.settings import Axis, Location, PredictSettings
+from mv3d.runs.calibration import softmax
+from mv3d.runs.record import read_run
+from mv3d.settings import Axis, Location, PredictSettings, Unit
 from mv3d.storage.folder import Folder
 
 
@@ -31,19 +31,21 @@ class Prediction:
     unfamiliar: bool | None
     """Whether it is unlike anything in training. None for a run that held no shapes out."""
     novelty: float | None
-    """Its distance to the nearest training shape. 99% of ordinary shapes stay below 1."""
+    """Its distance to the nearest training shape. 95% of ordinary shapes stay below 1."""
 
 
 class Classifier:
     """A finished run, ready for shapes: paths, trimesh objects, (vertices, faces), triangles or points."""
 
-    def __init__(self, run: Location, device: str | None = None, up: Axis | None = None) -> None:
-        PredictSettings(run=run, meshes=(), up=up)
-        self.run, self._familiarity = read_run(folder := Folder.at(run)), read_fitted(folder, Familiarity)
-        self.engine = Engine.load(folder, self.run, device, up)
+    def __init__(
+        self, run: Location, device: str | None = None, up: Axis | None = None, units: Unit | None = None
+    ) -> None:
+        PredictSettings(run=run, meshes=(), up=up, units=units)
+        self.run = read_run(folder := Folder.at(run))
+        self.predictor = Predictor.load(folder, self.run, device, up, units)
         self.classes: list[str] = self.run.classes
         """Their names, in the order of the logits."""
-        self.network: Network = self.engine.network
+        self.network: Network = self.predictor.engine.network
         """The torch module, in evaluation mode."""
 
     def predict(self, shape: ShapeLike, top: int = 3) -> Prediction | list[Prediction]:
@@ -56,32 +58,29 @@ class Classifier:
         """(E,), or (N, E) for a list of shapes."""
         if isinstance(shape, list):
             return np.stack([self.embed(one) for one in shape]) if shape else np.empty((0, 0), np.float32)
-        return self._outputs(shape)["embeddings"][0]
+        return self.predictor.of_shape(shape)[0]["embeddings"][0]
 
     def inputs(self, shape: ShapeLike) -> Tensors:
         """What `network`, or its ONNX file, takes: a batch of this shape, or of a list of them."""
-        return self.engine.inputs(
-            [self.engine.preprocess(one)[0] for one in (shape if isinstance(shape, list) else [shape])]
-        )
-
-    def _outputs(self, shape: ShapeLike) -> Outputs:
-        return self.engine.outputs(self.engine.extract([self.engine.preprocess(shape)[0]]))
+        shapes = shape if isinstance(shape, list) else [shape]
+        return self.predictor.engine.inputs([self.predictor.of_shape(one)[1] for one in shapes])
 
     def _predict_one(self, shape: ShapeLike, top: int) -> Prediction:
-        return self.prediction(
-            os.fspath(shape) if isinstance(shape, str | os.PathLike) else None, self._outputs(shape), top
-        )
+        source = os.fspath(shape) if isinstance(shape, str | os.PathLike) else None
+        outputs = self.predictor.with_sizes(self.predictor.of_shape(shape)[0], [source or "the shape"])
+        return self.prediction(source, outputs, top)
 
     def prediction(self, source: str | None, outputs: Outputs, top: int) -> Prediction:
         chances = softmax(outputs["logits"][0] / (self.run.temperature or 1))
         best = [
             RankedClass(self.classes[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[: max(1, top)]
         ]
-        novelty = float(self._familiarity.novelty(outputs["descriptors"])[0]) if self._familiarity else None
+        familiarity = self.predictor.familiarity
+        novelty = float(familiarity.novelty(outputs["descriptors"])[0]) if familiarity else None
         unfamiliar = None if novelty is None else novelty > 1
         return Prediction(source, best[0].label, best[0].probability, best, unfamiliar, novelty)
 
 
-def load(run: Location, device: str | None = None, up: Axis | None = None) -> Classifier:
+def load(run: Location, device: str | None = None, up: Axis | None = None, units: Unit | None = None) -> Classifier:
     """Open a finished run. It needs neither the internet nor the dataset."""
-    return Classifier(run, device, up)
+    return Classifier(run, device, up, units)

@@ -1,5 +1,6 @@
 """embed: the embeddings of a dataset, a folder of meshes or an index, as one NumPy file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 from mv3d.datasets.collections import mesh_collection, shape_files
 from mv3d.datasets.entries import index_shards
 from mv3d.errors import Mv3dError, UsageError
-from mv3d.evaluation.evaluation_set import matching_columns
+from mv3d.evaluation.evaluation_set import EvaluationSet, matching_columns
 from mv3d.evaluation.forward import forward
 from mv3d.geometry.readers import CLOUD_FORMATS
-from mv3d.inference.engine import Engine
+from mv3d.inference.predictor import Predictor
 from mv3d.preprocess.preprocessor import Fault, Refusal
 from mv3d.retrieval.index import Index
 from mv3d.retrieval.index_files import About, read_about
@@ -63,34 +64,33 @@ def _of_index(folder: Folder) -> dict[str, Any]:
 
 def _of_dataset(folder: Folder, settings: EmbedSettings) -> dict[str, Any]:
     run = read_run(folder)
-    _, catalog, columns = matching_columns(run, EvalSettings(run=settings.model, data=settings.data))
+    dataset, catalog, columns = matching_columns(run, EvalSettings(run=settings.model, data=settings.data))
     entries = [entry for shard in index_shards(catalog, columns, list(catalog.shards)) for entry in shard]
     by_key = {shape.key: shape for shape in catalog.shapes}
     shapes = [by_key[entry.key] for entry in entries]
+    every = EvaluationSet(dataset, catalog, columns, entries, len(entries))
     return {
         "keys": [shape.key for shape in shapes],
         "sources": [shape.source for shape in shapes],
         "labels": [shape.label or "" for shape in shapes],
         "splits": [shape.split for shape in shapes],
-        "embeddings": forward(folder, run, columns, entries, settings.device)["embeddings"] if entries else [],
+        "embeddings": forward(folder, run, every, settings.device)["embeddings"] if entries else [],
     }
 
 
 def _of_meshes(folder: Folder, about: About | None, settings: EmbedSettings) -> tuple[dict[str, Any], list[Refusal]]:
-    device = settings.device
-    engine = (
-        posed(load_engine(folder, about, device), about) if about else Engine.load(folder, read_run(folder), device)
-    )
+    if about:
+        engine = posed(load_engine(folder, about, settings.device), about)
+    else:
+        engine = (predictor := Predictor.load(folder, read_run(folder), settings.device)).engine
     formats = CLOUD_FORMATS if engine.job.cloud_size else ()
     files, rows, failures = shape_files(mesh_collection(Folder.at(str(settings.mesh_dir)), formats)), {}, []
-    for file, outcome in zip(files, engine.features(files, settings), strict=True):
+    outcomes: Iterator[Any] = (engine.features if about else predictor.of_files)(files, settings)
+    for file, outcome in zip(files, outcomes, strict=True):
         if isinstance(outcome, Fault):
             failures.append(Refusal(file.source, outcome.cause))
         else:
-            features = outcome.features
-            rows[file.source] = (
-                stored_row(engine, about, features) if about else engine.outputs(features)["embeddings"][0]
-            )
+            rows[file.source] = stored_row(engine, about, outcome.features) if about else outcome["embeddings"][0]
     embeddings = np.array(list(rows.values()))
     return {
         "sources": list(rows),

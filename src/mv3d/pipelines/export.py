@@ -29,6 +29,8 @@ def export(settings: ExportSettings) -> ExportResult:
         raise Mv3dError("Exporting needs onnxscript. In mv3d's folder, run: pip install '.[onnx]'")
     folder, name = claim_file(settings.out, is_exported)
     run = read_run(run_folder := Folder.at(settings.run))
+    if run.settings.get("use_size"):
+        raise UsageError(f"{run_folder} heeds real size, which an ONNX file cannot. Train it without --use-size.")
     model, shapes = onnx_model(run, load_network(run_folder, run))
     folder.write(name, model)
     return ExportResult(str(folder / name), {kind: ["batch", *shape] for kind, shape in shapes.items()}, run.classes)

@@ -22,13 +22,14 @@ def predict(settings: PredictSettings) -> PredictResult:
     """Classify files and folders. A bad file is listed, and does not stop the rest."""
     if not settings.meshes:
         raise UsageError("Name at least one mesh, or a folder of them, after the run.")
-    model = Classifier(settings.run, settings.device, settings.up)
-    files, predictions, failures = named_files(settings.meshes, bool(model.engine.job.cloud_size)), [], []
-    for (name, file), outcome in zip(files.items(), model.engine.features([*files.values()], settings), strict=True):
+    model = Classifier(settings.run, settings.device, settings.up, settings.units)
+    predictor, predictions, failures = model.predictor, [], []
+    files = named_files(settings.meshes, bool(predictor.engine.job.cloud_size))
+    for (name, file), outcome in zip(files.items(), predictor.of_files([*files.values()], settings), strict=True):
         if isinstance(outcome, Fault):
             failures.append(
                 Refusal(name, outcome.cause if any(file.stamp) else "there is no such file. Check its name.")
             )
         else:
-            predictions.append(model.prediction(name, model.engine.outputs(outcome.features), settings.top))
+            predictions.append(model.prediction(name, predictor.with_sizes(outcome, [name]), settings.top))
     return PredictResult(predictions, model.run.temperature is not None, failures)

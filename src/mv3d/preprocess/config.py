@@ -50,6 +50,17 @@ def normalisation_config(up: Axis | None = None, rotate: Rotation = "none") -> d
     return {"up": up or "by format", "centre": "bounding box", "scale": "unit sphere"} | pose
 
 
+def pose_of(config: ColumnConfig) -> Rotation:
+    return config.get("normalisation", {}).get("rotate", "none")
+
+
+def with_pose(config: ColumnConfig, rotate: Rotation) -> ColumnConfig:
+    if "normalisation" not in config:
+        return config
+    rest = {name: value for name, value in config["normalisation"].items() if name != "rotate"}
+    return config | {"normalisation": rest | ({} if rotate == "none" else {"rotate": rotate})}
+
+
 def is_imported(config: ColumnConfig) -> bool:
     return config.get("shading") == "imported"
 

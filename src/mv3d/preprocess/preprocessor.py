@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
 
 T = TypeVar("T")
-Alignment = Literal["principal", "box", "heading"]
-"""Onto its principal axes; onto the axes of its box; or onto those only about the up axis."""
+Alignment = Literal["principal", "box", "heading", "resting"]
+"""Onto its principal axes; onto the axes of its box; onto those only about the up axis; or as --rotate box does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,8 +156,8 @@ class Preprocessor:
         from mv3d.geometry.alignment import aligned_surfaces, in_frame
         from mv3d.geometry.pose import RESTING_POSES, box_frame, heavy_side_down
 
-        if self.job.rotate == "box":
-            triangles = (surface := normalise(mesh)).distinct
+        if self.job.rotate == "box" or self.job.alignment == "resting":
+            triangles = (surface := normalise(mesh, None, self.job.rotate)).distinct
             yield in_frame(mesh, surface, heavy_side_down(box_frame(triangles), triangles))
         elif self.job.alignment == "principal":
             yield from aligned_surfaces(mesh)
@@ -200,6 +200,15 @@ class Preprocessor:
     def surface_of(self, file: ShapeFile) -> "Surface | None":
         loaded = self._guarded(self._load, file, Sources(file.folder, file.source))
         return loaded.surface if isinstance(loaded, Loaded) else None
+
+    def mesh_of(self, file: ShapeFile) -> Mesh | None:
+        """None for a cloud, and for a file that can no longer be read."""
+
+        def read(file: ShapeFile, sources: Sources) -> Mesh | NDArray[np.float64]:
+            return sources.shape(sources.read(file.source), file.source, self.job.is_painted, bool(self.job.cloud_size))
+
+        shape = self._guarded(read, file, Sources(file.folder, file.source))
+        return shape if isinstance(shape, Mesh) else None
 
     def identify(self, file: ShapeFile) -> Identity | None:
         """None for a file that cannot be read now. One that has its known checksum gets no fingerprint."""

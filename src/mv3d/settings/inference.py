@@ -21,7 +21,9 @@ class PredictSettings(WorkerSettings, DeviceSettings):
     top: int = 3
     """Classes to give for each shape."""
     up: Axis | None = None
-    """The axis that points up in the files. Without it: as in the run's dataset."""
+    """The axis that points up in the files. Without it: as in the run's dataset, or the pose that fits best."""
+    units: Unit | None = None
+    """For a run with --use-size: the unit of the files that declare none. Without it: as in the run's dataset."""
 
 
 @dataclass(frozen=True, kw_only=True)
