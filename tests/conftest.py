@@ -116,3 +116,8 @@ def browse():
 def never_connected(monkeypatch):
     """One test's URL must not change how another's loaders start."""
     monkeypatch.setattr(Folder, "has_connected", False)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """A file's bytes can hold the time, and every worker must collect the same names."""
+    return argname if isinstance(val, bytes) else None

@@ -91,15 +91,17 @@ def test_eight_right_answers_give_a_probability_of_nine_tenths():
     assert softmax(logits / fit_temperature(logits, logits.argmax(axis=1))).max() == pytest.approx(0.9)
 
 
-def test_one_ordinary_shape_in_a_hundred_is_unfamiliar_and_every_distant_one():
+def test_one_ordinary_shape_in_twenty_is_unfamiliar_and_every_distant_one():
     def draw(count, axis):
         rows = np.eye(8)[axis] + 0.1 * random.normal(size=(count, 8))
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     random = np.random.default_rng(0)
     familiarity = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0))
-    assert 0.002 < (familiarity.novelty(draw(3000, 0)) > 1).mean() < 0.02
+    assert 0.03 < (familiarity.novelty(draw(3000, 0)) > 1).mean() < 0.07
     assert (familiarity.novelty(draw(100, 1)) > 1).all()
+    twice = Familiarity.of(np.repeat(draw(1000, 0), 2, axis=0), np.arange(2000) // 2)  # copies, and none held out
+    assert 0.03 < (twice.novelty(draw(3000, 0)) > 1).mean() < 0.07
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 3))

@@ -176,3 +176,11 @@ def test_a_data_loader_is_one_line_and_each_pass_is_a_new_epoch(prepared):
     assert isinstance(loader, torch.utils.data.DataLoader) and len(loader) == 4 and not torch.equal(first, second)
     model = mv3d.build_model("pvrnet", len(loader.classes), backbone="test_resnet", pretrained=False, image_size=32)
     assert model(next(iter(loader))[0]).logits.shape == (5, 3)
+
+
+def test_a_cropped_view_has_its_shape_in_the_middle_and_as_large_as_fits():
+    views = torch.zeros(1, 2, 1, 100, 100, dtype=torch.uint8)
+    views[0, 0, 0, 10:33, 40:86] = 255
+    wide, empty = model_inputs({"views": views}, 50, None, crop=True)["views"][0, :, 0]
+    assert wide[25].sum() == pytest.approx(46, abs=0.5) and wide[:, 25].sum() == pytest.approx(23, abs=0.5)
+    assert torch.allclose(wide, wide.flip(0, 1), atol=1e-4) and not empty.any()

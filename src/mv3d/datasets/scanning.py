@@ -50,7 +50,7 @@ def update_catalog(
         found = _find_shapes(collection, assigned, earlier, old)
         if not (stored or old.up or getattr(settings, "rotate", None)) and old.content == "meshes":
             old = with_found_pose(old, found, poll)
-            identities = Identities(dataset, old, collection.shapes, identify)
+            identities = Identities(dataset, old, collection.shapes, identify)  # what it reads is kept, in this pose
         kept, added, dropped = _compare(old, found, collection.folder, settings)
         unknown = [shape for shape in found if not old.is_fingerprinted and identities.lacks_fingerprint(shape)]
         if needs_splits := any(not shape.split for shape in added):

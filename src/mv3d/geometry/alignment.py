@@ -13,7 +13,7 @@ from mv3d.geometry.surface import Surface, normalise
 
 _EQUAL, _NEAR = 0.005, 0.04
 """Gaps between principal variances, as shares of the larger: below these, axes are arbitrary, or easily upset."""
-_FLIPS = [np.diag(signs) for signs in ((1, 1, 1), (-1, -1, 1), (1, -1, -1), (-1, 1, -1))]
+FLIPS = [np.diag(signs) for signs in ((1, 1, 1), (-1, -1, 1), (1, -1, -1), (-1, 1, -1))]
 _SAMPLES = 30_000
 _SYMMETRIES = np.arange(1, 9)
 
@@ -25,7 +25,7 @@ def aligned_surfaces(mesh: Mesh) -> Iterator[Surface]:
     """The shape's own pose, and then each other pose that another copy of it could have been given."""
     surface = normalise(mesh, "z")
     for frame in _frames(surface.triangles.astype(np.float64)):
-        yield from (in_frame(mesh, surface, flip @ frame) for flip in _FLIPS)
+        yield from (in_frame(mesh, surface, flip @ frame) for flip in FLIPS)
 
 
 def in_frame(mesh: Mesh, surface: Surface, frame: Frame) -> Surface:

@@ -153,12 +153,13 @@ class Preprocessor:
         if not self.job.alignment and self.job.rotate != "box":
             yield normalise(mesh, self.job.up, self.job.rotate)
             return
-        from mv3d.geometry.alignment import aligned_surfaces, in_frame
+        from mv3d.geometry.alignment import FLIPS, aligned_surfaces, in_frame
         from mv3d.geometry.pose import RESTING_POSES, box_frame, heavy_side_down
 
         if self.job.rotate == "box" or self.job.alignment == "resting":
             triangles = (surface := normalise(mesh, None, self.job.rotate)).distinct
-            yield in_frame(mesh, surface, heavy_side_down(box_frame(triangles), triangles))
+            frame = heavy_side_down(box_frame(triangles), triangles)
+            yield from (in_frame(mesh, surface, flip @ frame) for flip in FLIPS)
         elif self.job.alignment == "principal":
             yield from aligned_surfaces(mesh)
         elif self.job.alignment == "box":

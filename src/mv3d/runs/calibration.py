@@ -25,11 +25,12 @@ def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -
     return float(np.exp(middle))
 
 
-def least_that_serves(candidates: Sequence[NDArray], labels: NDArray[np.integer], doubt: float = 2.0) -> int:
-    """The first of some sets of logits that, once calibrated, is within `doubt` of the best log-likelihood."""
+def clearly_best(candidates: Sequence[NDArray], labels: NDArray[np.integer], standard_errors: float = 2.0) -> int:
+    """Of some sets of logits, the likeliest once calibrated, if it leads the first by so much; or else the first."""
     chances = (softmax(logits / fit_temperature(logits, labels)) for logits in candidates)
-    likelihoods = np.array([np.log(each[np.arange(len(labels)), labels] + 1e-9).sum() for each in chances])
-    return int(np.argmax(likelihoods >= likelihoods.max() - doubt))
+    likelihoods = np.array([np.log(each[np.arange(len(labels)), labels] + 1e-9) for each in chances])
+    gains = likelihoods[best := int(likelihoods.sum(axis=1).argmax())] - likelihoods[0]
+    return best if gains.sum() > standard_errors * np.linalg.norm(gains) else 0
 
 
 class Familiarity(NamedTuple):

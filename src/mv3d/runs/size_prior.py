@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mv3d.runs.calibration import fit_temperature, least_that_serves, softmax
+from mv3d.runs.calibration import clearly_best, fit_temperature, softmax
 
 _BANDWIDTHS, _BROAD, _STRAY = (0.03, 0.06, 0.12, 0.25, 0.5), 1.0, 0.05
 """In natural logarithms of a length. A share of each class is taken to be of any size that the collection has."""
@@ -71,7 +71,7 @@ class SizePrior(NamedTuple):
         temperature = fit_temperature(logits, labels)
         terms = self.log_likelihoods(sizes_mm, hidden) * ~self.are_odd(logits / temperature, sizes_mm)[:, None]
         tried = [logits + weight * temperature * terms for weight in _WEIGHTS]
-        best = least_that_serves(tried, labels, doubt=0.5)
+        best = clearly_best(tried, labels, standard_errors=0.5)
         return self._replace(weight=np.array([_WEIGHTS[best] * temperature], "f4")), tried[best]
 
     def applied(self, logits: NDArray, sizes_mm: NDArray, temperature: float) -> tuple[NDArray, NDArray[np.bool_]]:

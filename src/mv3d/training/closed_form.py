@@ -12,7 +12,7 @@ from mv3d.datasets.entries import Entry
 from mv3d.inference.outputs import Outputs
 from mv3d.models.base import Network
 from mv3d.models.kernel_ridge import KernelRidge
-from mv3d.runs.calibration import fit_temperature, least_that_serves
+from mv3d.runs.calibration import clearly_best, fit_temperature
 from mv3d.runs.devices import Hardware
 from mv3d.settings import VIEWS
 from mv3d.training.feature_cache import FeatureSource
@@ -48,12 +48,12 @@ def balanced_rows(entries: list[Entry], count: int) -> NDArray[np.intp]:
 
 
 def blend(network: Network, of_head: Outputs, of_ridge: Outputs) -> None:
-    """Give the head the least share that the validation shapes show it to deserve."""
+    """Give the head a share of the logits only if the validation shapes show a clear gain."""
     assert network.kernel_ridge
     labels, logits = of_head["labels"], (of_head["logits"], of_ridge["logits"])
     head, ridge = (1 / fit_temperature(values, labels) for values in logits)
     shares = np.linspace(0, 1, 11)
-    share = shares[least_that_serves([s * head * logits[0] + (1 - s) * ridge * logits[1] for s in shares], labels)]
+    share = shares[clearly_best([s * head * logits[0] + (1 - s) * ridge * logits[1] for s in shares], labels)]
     network.kernel_ridge.coefficients.mul_((1 - share) * ridge)
     network.kernel_ridge.head_weight.fill_(share * head)
     log.info(
