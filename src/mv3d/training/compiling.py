@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def kinds_to_compile(mode: str, encoders: Mapping[str, nn.Module], steps: int, device: torch.device) -> list[str]:
-    """`auto` takes only the backbone, which alone has been shown to give the same steps on a GPU."""
+    """`auto` takes only the backbone. Compiled, DGCNN rounds otherwise, which changes a point's neighbours."""
     gains = mode == "auto" and device.type in _DEVICES_THAT_GAIN and steps >= _STEPS_THAT_REPAY_COMPILING
     kinds = [kind for kind, encoder in encoders.items() if mode == "always" or gains * isinstance(encoder, Backbone)]
     if not kinds or not (problem := _compiler_problem(device)):
