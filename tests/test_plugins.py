@@ -126,7 +126,6 @@ def test_a_loader_reads_a_registered_input_beside_a_named_column(_boxed):
     assert {kind: x.shape for kind, x in inputs.items()} == {"views": (5, 12, 1, 32, 32), "boxes": (5, 2, 3)}
 
 
-@pytest.mark.xfail(strict=True, reason="outputs_of joins descriptors in the order of the inputs, not of the encoders")
 def test_a_training_shape_is_familiar_in_whatever_order_a_model_names_its_encoders(boxed):
     predictions = mv3d.load(boxed / "run", "cpu").predict(sorted((boxed / "meshes/gear").iterdir())[:5])
     assert np.median([prediction.novelty for prediction in predictions]) < 0.5

@@ -107,7 +107,7 @@ def test_a_registered_loss_is_the_one_that_is_minimised(prepared, tmp_path):
         ({"model": "blind"}, "has encoders of points"),
         ({"encoder": "narrow"}, "has no `width`"),
         ({"model": "dgcnn", "encoder": "narrow"}, "reads views, and dgcnn does not"),
-        ({"loss": "column"}, r"shape \(16, 1\)"),
+        ({"loss": "column"}, r"shape \(64, 1\)"),
         ({"loss": "absent"}, "no loss called 'absent'"),
         ({"callbacks": [print]}, "mv3d.Callback subclass"),
     ],

@@ -249,13 +249,13 @@ class SimpleEncoder(torch.nn.Identity):
     width = 4
 
 
-def test_each_class_weighs_the_same_in_the_loss(tmp_path, monkeypatch):
+def test_a_class_weighs_as_the_root_of_its_size_except_in_paper(tmp_path, monkeypatch):
     for kind, count in (("bottle", 2), ("gear", 4)):
         for number in range(count):
             write_mesh(tmp_path / f"meshes/{kind}/train/{number}.off", kind, number)
     mv3d.sample_points(mesh_dir=tmp_path / "meshes", out=tmp_path / "data", points=8, workers=1)
     monkeypatch.setitem(LOSSES, "is-gear", lambda output, labels: labels + 0 * output.logits.sum(dim=1))
-    for preset, share in (("quick", 1 / 2), ("paper", 4 / 6)):
+    for preset, share in (("quick", 2 / (2 + 2**0.5)), ("paper", 4 / 6)):
         train(tmp_path, tmp_path / preset, "dgcnn", preset=preset, loss="is-gear")
         assert float(metrics(tmp_path / preset)[0]["loss"]) == pytest.approx(share)
 

@@ -20,7 +20,8 @@ def descriptors(network: Network, features: Tensors) -> torch.Tensor:
     """The encoders' own view of a shape, of length 1. No head has pulled it towards a class."""
     if network.kernel_ridge:
         return network.kernel_ridge.descriptors(features[VIEWS])
-    pooled = (values.float().reshape(len(values), -1, values.shape[-1]).mean(dim=1) for values in features.values())
+    ordered = (features[kind].float() for kind in network.encoders)
+    pooled = (values.reshape(len(values), -1, values.shape[-1]).mean(dim=1) for values in ordered)
     return functional.normalize(torch.cat([functional.normalize(values) for values in pooled], dim=1))
 
 

@@ -27,5 +27,6 @@ class Architecture:
     ridge_shapes: int = 0
     """The training shapes that its kernel ridge regression holds, if it has one."""
 
-    def input_size(self, kind: str) -> int | None:
-        return {VIEWS: self.image_size, POINTS: self.point_count}.get(kind)
+    def framing(self, kind: str) -> Any:
+        """All that decides how a stored array of this kind becomes an input."""
+        return {VIEWS: [self.image_size, self.cropped], POINTS: self.point_count}.get(kind)

@@ -72,7 +72,7 @@ DataSource = InputSource | FeatureSource
 
 def _stored_features(kind: str, encoder: nn.Module, source: InputSource, share: range, store: Folder) -> np.ndarray:
     stream, hardware = source.stream, source.hardware
-    size = source.architecture.input_size(kind), source.architecture.cropped
+    size = source.architecture.framing(kind)
     data = content_digest(stream.entries[share.start : share.stop], [kind]), stream.columns[kind].config_digest
     name = f"{kind}-{digest([module_digest(encoder), data, size, str(hardware.half), stream.rank])}.npy"
     if store.stamp(name) is None:

@@ -107,7 +107,10 @@ def model_facts(
     """An encoder with no backbone in it is trained as one from scratch."""
     backbone, views = _backbone_in(network), len(architecture.cameras or [0])
     is_transformer = backbone is not None and backbone.is_transformer
-    return ModelFacts(name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer, pose)
+    is_bare = backbone in network.encoders.values()
+    return ModelFacts(
+        name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer, pose, is_bare
+    )
 
 
 def _backbone_in(module: nn.Module) -> Backbone | None:

@@ -20,6 +20,8 @@ class ModelFacts(NamedTuple):
     """Both of the backbone."""
     pose: Rotation = "none"
     """The dataset's."""
+    sees_views_apart: bool = True
+    """Whether the encoder of views is a bare backbone. One of your own may join them."""
 
 
 def paper(facts: ModelFacts) -> TrainingRecipe:
@@ -75,7 +77,7 @@ def _fine_tuning(
         VIEWS: stage(
             name="backbone", model="mean-pool", epochs=longer * backbone_epochs, min_steps=30 * backbone_epochs,
             batch_size=16, learning_rate=1e-3, encoder_lr_scale=scale, frozen_start=frozen, views_per_shape=4,
-            single_views=True, rotate=True, augment="auto" if facts.is_transformer else True,
+            single_views=facts.sees_views_apart, rotate=True, augment="auto" if facts.is_transformer else True,
         ),
         POINTS: stage(
             name="dgcnn", model="dgcnn", epochs=point_epochs, min_steps=30 * point_epochs, batch_size=32,

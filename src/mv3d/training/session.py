@@ -111,8 +111,8 @@ class Session:
             [parameter.requires_grad for parameter in network.parameters()],
             architecture.variant if stage.model == plan.run.model else {},
             plan.data_digest(kinds),
-            [[plan.columns[kind].config_digest, architecture.input_size(kind)] for kind in kinds],
-            [plan.catalog.rotate, architecture.cropped, bool(stage.swapped_clouds) and self._encoders_are_level()],
+            [[plan.columns[kind].config_digest, architecture.framing(kind)] for kind in kinds],
+            [plan.catalog.rotate, bool(stage.swapped_clouds) and self._encoders_are_level()],
             [plan.seed, plan.accumulate, plan.compile, str(hardware), hardware.workers],
             [type(callback).__qualname__ for callback in plan.callbacks],
         ]
