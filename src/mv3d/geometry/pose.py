@@ -105,5 +105,6 @@ def _frames_about(up: NDArray[np.float64], corners: NDArray[np.float64]) -> list
     outline = flat[ConvexHull(flat, qhull_options="QJ").vertices]
     edges = (np.roll(outline, 1, axis=0) - outline) @ plane
     lengths = np.linalg.norm(edges, axis=1)
-    headings = (edges[i] / lengths[i] for i in np.argsort(-lengths)[:_EDGES] if lengths[i] > 1e-6)
-    return [np.stack([x, np.cross(up, x), up]) for x in headings]
+    longest = np.argsort(-lengths)[: min(_EDGES, np.count_nonzero(lengths > 1e-6))]
+    headings = edges[longest] / lengths[longest, None]
+    return list(np.stack(np.broadcast_arrays(headings, np.cross(up, headings), up), axis=1))
