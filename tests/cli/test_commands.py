@@ -91,3 +91,9 @@ def test_a_settings_file_gives_flags_and_flags_override_it(tmp_path, capsys, mon
     assert "points cannot be 'many'" in run(capsys, "sample-points", "--settings", "job.toml")[2]
     (tmp_path / "job.toml").write_text('index = "nowhere"\nmesh = "parts/a.off"')
     assert "nowhere holds no index" in run(capsys, "search", "--settings", "job.toml")[2]
+
+
+def test_a_command_that_loads_torch_ends_with_nothing_on_stderr(run, prepared):
+    words = ["predict", run, prepared / "meshes/gear/gear_0.off", "--json"]
+    done = subprocess.run([sys.executable, "-m", "mv3d", *words], capture_output=True, text=True, check=True)
+    assert (json.loads(done.stdout)["predictions"][0]["label"], done.stderr) == ("gear", "")

@@ -1,6 +1,7 @@
 """The `mv3d` command and its three short forms."""
 
 import argparse
+import atexit
 import gc
 import json
 import logging
@@ -88,6 +89,7 @@ def train() -> int:
 def _run(name: str, arguments: list[str]) -> int:
     # torch reads this at its first allocation. Without huge pages, faults take a third of DGCNN's time on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    atexit.register(_end_stderr)  # before the command's own, so that it runs after them
     handler = _Stderr()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -118,6 +120,11 @@ def _run(name: str, arguments: list[str]) -> int:
         return INTERRUPTED
     finally:
         log.removeHandler(handler)
+
+
+def _end_stderr() -> None:
+    """As the interpreter ends, Triton would list as leaks the objects that `gc.freeze` spared a collection."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 class _Stderr(logging.Handler):
