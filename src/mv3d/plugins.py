@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TypeVar
 
 from mv3d.errors import UsageError
 
 GROUP = "mv3d.plugins"
-T = TypeVar("T")
 
 _is_loading = ContextVar("is_loading", default=False)
 
@@ -36,7 +34,7 @@ def load_plugins() -> None:
             _is_loading.reset(token)
 
 
-class Registry(dict[str, T]):
+class Registry[T](dict[str, T]):
     def __init__(self, noun: str, built_in: Mapping[str, T]) -> None:
         super().__init__(built_in)
         self.noun, self._built_in = noun, frozenset(built_in)

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 from collections import Counter
 from itertools import chain, pairwise
 from types import SimpleNamespace
@@ -184,3 +186,9 @@ def test_a_cropped_view_has_its_shape_in_the_middle_and_as_large_as_fits():
     wide, empty = model_inputs({"views": views}, 50, None, crop=True)["views"][0, :, 0]
     assert wide[25].sum() == pytest.approx(46, abs=0.5) and wide[:, 25].sum() == pytest.approx(23, abs=0.5)
     assert torch.allclose(wide, wide.flip(0, 1), atol=1e-4) and not empty.any()
+
+
+def test_a_script_with_loading_workers_needs_no_main_guard(prepared, tmp_path):
+    loader = f"mv3d.data_loader({str(prepared / 'data')!r}, batch_size=4, points='points-64', workers=1)"
+    (tmp_path / "script.py").write_text(f"import mv3d\nprint(sum(len(labels) for _, labels in {loader}))")
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, timeout=120) == "24\n"

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,7 +24,6 @@ from mv3d.storage.records import digest
 VIEW_COUNTS, POINT_COUNTS = (4, 8, 10, 12), range(128, 1025, 128)
 _POSES: dict[Rotation, str] = {"upright": "turned about the up axis", "any": "in any pose"}
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +84,7 @@ def _network_logits(
         yield engine.outputs({kind: values[start : start + 32] for kind, values in chosen.items()})["logits"]
 
 
-def _checked(files: list[ShapeFile], outcomes: Iterable[T | Fault]) -> Iterator[T]:
+def _checked[T](files: list[ShapeFile], outcomes: Iterable[T | Fault]) -> Iterator[T]:
     for file, outcome in zip(files, outcomes, strict=True):
         if isinstance(outcome, Fault):
             raise Mv3dError(f"{file.source}: {outcome.cause} Is --mesh-dir the folder that the dataset came from?")

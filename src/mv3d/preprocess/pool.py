@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 from loky.backend import get_context
@@ -24,8 +24,7 @@ _TRIES = 2
 """After a fault of the machine, before the command gives up."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 
-T = TypeVar("T")
-Work = Callable[[Preprocessor, Any], T]
+type Work[T] = Callable[[Preprocessor, Any], T]
 """What a worker does with one ShapeFile."""
 
 
@@ -64,7 +63,7 @@ class Pool:
     def identify(self, files: list[ShapeFile]) -> Iterator[Identity | None]:
         return (None if isinstance(x, Fault) else x for x in self.map(Preprocessor.identify, files, len(files)))
 
-    def map(self, work: Work[T], tasks: Iterable[ShapeFile], count: int, each: int = 4096) -> Iterator[T | Fault]:
+    def map[T](self, work: Work[T], tasks: Iterable[ShapeFile], count: int, each: int = 4096) -> Iterator[T | Fault]:
         """`each` is a generous estimate of the bytes of one outcome."""
         chunk_size = max(1, min(_CHUNK_TASKS, _CHUNK_BYTES // each, count // (16 * self.size)))
         chunks = _chunks(tasks, chunk_size)

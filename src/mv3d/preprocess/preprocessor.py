@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,6 @@ from mv3d.storage.listing import Stamp
 if TYPE_CHECKING:
     from mv3d.geometry.surface import Surface
 
-T = TypeVar("T")
 Alignment = Literal["principal", "box", "heading", "resting"]
 """Onto its principal axes; onto the axes of its box; onto those only about the up axis; or as --rotate box does."""
 
@@ -222,7 +221,7 @@ class Preprocessor:
         is_read = loaded is None or (not loaded.retry and sources.checksum.digest() != sha256().digest())
         return Identity(sources.checksum.hexdigest(), None) if is_read else None
 
-    def _guarded(self, work: Callable[[ShapeFile, Sources], T], file: ShapeFile, sources: Sources) -> T | Fault:
+    def _guarded[T](self, work: Callable[[ShapeFile, Sources], T], file: ShapeFile, sources: Sources) -> T | Fault:
         try:
             return work(file, sources)
         except MachineError:

@@ -5,7 +5,6 @@ import shlex
 import time
 from collections.abc import Iterator
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -33,7 +32,6 @@ from mv3d.storage.ownership import is_draft
 _PART_SHAPES, _PART_SECONDS = 4096, 60
 """A part is written after either, so an interruption loses little."""
 _TIMED_SECONDS, _LONG_MINUTES = 5, 3
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +105,7 @@ def embed_files(
     return failures, broken
 
 
-def _with_estimate(outcomes: Iterator[T], count: int, settings: IndexSettings) -> Iterator[T]:
+def _with_estimate[T](outcomes: Iterator[T], count: int, settings: IndexSettings) -> Iterator[T]:
     """Says early how long a long job will take."""
     yield from islice(outcomes, 1)  # it waits for the workers to start
     start = time.monotonic()

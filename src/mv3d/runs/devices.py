@@ -56,7 +56,7 @@ def choose_hardware(name: str | None = None, workers: int | None = None, exact: 
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if workers is None:
-        # On a CPU, a loader would only take a core from the model. Off CUDA, workers need the caller's main guard.
+        # On a CPU, a loader would only take a core from the model.
         cores = allowed_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         workers = max(0, min(_MAX_LOADERS, cores - 1)) if device.type == "cuda" else 0
     return Hardware(device, None if exact else _fast_half(device), workers)

@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from mv3d.errors import Mv3dError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,14 @@ class DistributedContext:
         """Only the first process reads and writes the run's folder, so nodes need not share it."""
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         if not self.is_joined:
             return [value]
         values: list[Any] = [None] * self.size
         distributed.all_gather_object(values, value)
         return values
 
-    def on_main_process(self, work: Callable[[], T]) -> T:
+    def on_main_process[T](self, work: Callable[[], T]) -> T:
         """Do `work` once. Every process gets its result, or its error."""
         outcome: list[Any] = [None]
         try:

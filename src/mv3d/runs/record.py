@@ -1,7 +1,7 @@
 """A finished run: its record, and what else can be read without torch."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -60,10 +60,6 @@ class Run(ModelSpec):
     """The dataset's, for files that declare none."""
 
 
-Spec = TypeVar("Spec", bound=ModelSpec)
-Fitted = TypeVar("Fitted", Familiarity, SizePrior)
-
-
 def is_finished(folder: Folder) -> bool:
     return folder.stamp(RECORD) is not None
 
@@ -72,7 +68,7 @@ def read_run(folder: Folder) -> Run:
     return read_record(folder, Run)
 
 
-def read_record(folder: Folder, kind: type[Spec]) -> Spec:
+def read_record[Spec: ModelSpec](folder: Folder, kind: type[Spec]) -> Spec:
     record = read_versioned(folder, RECORD)
     if record is None:
         raise UsageError(f"{folder} holds no finished run. Make or finish one with mv3d train.")
@@ -93,7 +89,9 @@ def save_fitted(folder: Folder, fitted: Familiarity | SizePrior) -> None:
     folder.write(_FITTED_FILES[type(fitted)], safetensors.numpy.save(fitted._asdict()))
 
 
-def read_fitted(folder: Folder, kind: type[Fitted], is_needed: bool = False) -> Fitted | None:
+def read_fitted[Fitted: (Familiarity, SizePrior)](
+    folder: Folder, kind: type[Fitted], is_needed: bool = False
+) -> Fitted | None:
     if (data := folder.read_if_present(_FITTED_FILES[kind])) is None and not is_needed:
         return None
     try:

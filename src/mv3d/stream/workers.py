@@ -1,6 +1,8 @@
 """How a loader's worker processes are started."""
 
-from multiprocessing.context import SpawnContext
+import sys
+from multiprocessing import get_context
+from multiprocessing.context import BaseContext, SpawnContext
 
 from loky.backend.process import LokyProcess
 
@@ -11,6 +13,8 @@ class _FreshInterpreters(SpawnContext):
     Process = LokyProcess  # it does not import the caller's script, which then needs no main guard
 
 
-def worker_context(workers: int) -> SpawnContext | None:
-    """The platform's own, which may fork, until a remote store is in use: its client does not survive a fork."""
-    return _FreshInterpreters() if workers and Folder.has_connected else None
+def worker_context(workers: int) -> BaseContext | None:
+    """Never Python's default, which runs the caller's script again. A remote store's client cannot be forked."""
+    if not workers:
+        return None
+    return get_context("fork") if sys.platform == "linux" and not Folder.has_connected else _FreshInterpreters()

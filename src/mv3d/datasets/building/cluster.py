@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from mv3d.datasets.building.plan import ShardPlan, Tally
 from mv3d.datasets.building.shards import build_shards
@@ -19,7 +19,6 @@ from mv3d.preprocess.preprocessor import Job, ShapeFile
 RETRIES = 5
 _FILES_A_TASK = 256
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ def _identify(pool: Pool, tasks: list[ShapeFile]) -> list[Identity | None]:
     return list(pool.identify(tasks))
 
 
-def _on_node(job: Job, work: Callable[[Pool, Any], T], item: Any) -> T:
+def _on_node[T](job: Job, work: Callable[[Pool, Any], T], item: Any) -> T:
     """Meshes are read one process further down, so that one that crashes costs itself and not its shard."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     if _idle and (gpus not in _idle or _idle[gpus].job != job):
@@ -66,7 +65,7 @@ def _on_node(job: Job, work: Callable[[Pool, Any], T], item: Any) -> T:
     return result
 
 
-def _map_on_ray(job: Job, work: Callable[[Pool, Any], T], items: dict[str, Any]) -> Iterator[tuple[str, T]]:
+def _map_on_ray[T](job: Job, work: Callable[[Pool, Any], T], items: dict[str, Any]) -> Iterator[tuple[str, T]]:
     try:
         import ray
     except ImportError as error:
