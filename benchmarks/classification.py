@@ -37,8 +37,9 @@ def frozen_features(dataset, split):
     backbone = mv3d.build_model("mean-pool", 2, backbone=DINO, image_size=SIDE).encoders["views"]
     backbone = backbone.to(hardware.device).eval()
     for inputs, some in mv3d.data_loader(dataset, split, hardware.inference_batch, shuffle=False):
+        stored = (255 * inputs["views"].to(hardware.device)).round()
         with hardware.inference():
-            views = model_inputs({"views": 255 * inputs["views"].to(hardware.device)}, SIDE, None, crop=True)["views"]
+            views = model_inputs({"views": stored}, SIDE, None, crop=True)["views"]
             rows.append(backbone(views).mean(dim=1).cpu())
         labels.append(some)
     return torch.cat(rows).double().numpy(), torch.cat(labels).numpy()
