@@ -97,10 +97,10 @@ def test_one_ordinary_shape_in_twenty_is_unfamiliar_and_every_distant_one():
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     random = np.random.default_rng(0)
-    familiarity = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0))
+    familiarity, _ = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0))
     assert 0.03 < (familiarity.novelty(draw(3000, 0)) > 1).mean() < 0.07
     assert (familiarity.novelty(draw(100, 1)) > 1).all()
-    twice = Familiarity.of(np.repeat(draw(1000, 0), 2, axis=0), np.arange(2000) // 2)  # copies, and none held out
+    twice, _ = Familiarity.of(np.repeat(draw(1000, 0), 2, axis=0), np.arange(2000) // 2)  # copies, and none held out
     assert 0.03 < (twice.novelty(draw(3000, 0)) > 1).mean() < 0.07
 
 

@@ -47,7 +47,7 @@ def forward(
     )
     stored, trained = (pose_of(next(iter(each.values()))) for each in (configs, run.column_configs))
     spec = replace(
-        run, architecture=architecture, column_configs=configs, pose_search=run.pose_search and is_as_trained
+        run, architecture=architecture, column_configs=configs, usual_doubts=run.usual_doubts * is_as_trained
     )
     predictor = replace(predictor, run=spec, engine=replace(predictor.engine, spec=spec))
     if stored != trained and "box" in (stored, trained):

@@ -68,7 +68,7 @@ def run_on_split(settings: EvalSettings, cache: "CacheFeatures | None" = None) -
         claim_file(str(_page_folder(folder, out) / REPORT), RUN_PAGE)
     data = content_digest(shapes.entries, columns), [column.config_digest for column in columns.values()]
     network = sha256(folder.read_if_present(WEIGHTS) or b"").hexdigest(), run.model, asdict(run.architecture)
-    may_be_reposed = run.pose_search and bool(shapes.files)
+    may_be_reposed = bool(run.usual_doubts and shapes.files)
     made_of = digest([network, run.classes, data, point_count, settings.split, shapes.listed, may_be_reposed])
     predictions = None
     with suppress(FileNotFoundError, UsageError):

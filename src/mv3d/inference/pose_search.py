@@ -1,4 +1,4 @@
-"""For a run that knows only upright shapes: the pose in which a shape looks most familiar."""
+"""For a run that knows only upright shapes: the pose in which it has the least doubt about a shape."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,14 +11,26 @@ from mv3d.geometry.surface import Surface
 from mv3d.inference.engine import Engine
 from mv3d.inference.outputs import Outputs
 from mv3d.preprocess.kinds import Arrays
-from mv3d.runs.calibration import Familiarity
+from mv3d.runs.calibration import Familiarity, softmax
 
-_FAMILIAR, _UNFAMILIAR = 0.7, 1.0
-"""Novelties. Below the first a shape keeps its pose. Up to the second it keeps one that is along the axes."""
-_CLEARLY = 0.9
+_QUANTILES = (0.5, 0.85)
+"""Of upright shapes' doubts. Below the first a shape keeps any pose, and below the second one along the axes."""
+_CLEARLY = 0.1
+"""The fall in doubt for which a pose along the axes is given up."""
+
+
+def doubts(novelty: NDArray, calibrated_logits: NDArray) -> NDArray[np.float64]:
+    """By novelty alone, two points more of rotated shapes get a wrong class."""
+    return novelty - np.log(softmax(calibrated_logits).max(axis=1))
+
+
+def usual_doubts(novelty: NDArray, calibrated_logits: NDArray) -> list[float]:
+    """From held-out shapes."""
+    return np.quantile(doubts(novelty, calibrated_logits), _QUANTILES).tolist()
 
 
 class Posed(NamedTuple):
+    doubt: float
     surface: Surface
     arrays: Arrays
     outputs: Outputs
@@ -28,28 +40,31 @@ class Posed(NamedTuple):
 class PoseSearch:
     engine: Engine
     familiarity: Familiarity
+    temperature: float
+    usual_doubts: list[float]
 
     def are_doubtful(self, outputs: Outputs) -> NDArray[np.bool_]:
-        return self.familiarity.novelty(outputs["descriptors"]) > _FAMILIAR
+        return self._doubts(outputs) > self.usual_doubts[0]
 
     def better(self, mesh: Mesh, given: Outputs) -> Posed | None:
         """None where it is best left in the pose that gave these outputs."""
         from mv3d.geometry.alignment import in_frame  # scipy loads only for a doubtful shape
         from mv3d.geometry.pose import HEADINGS, RESTING_POSES, box_frame, is_along_an_axis
 
-        surface, novelty = self.engine.preprocessor.surface(mesh), self._novelty(given)
+        surface, (doubt,) = self.engine.preprocessor.surface(mesh), self._doubts(given)
         box = box_frame(surface.distinct)
-        if (is_square := is_along_an_axis(box)) and novelty <= _UNFAMILIAR:
+        if (is_square := is_along_an_axis(box)) and doubt <= self.usual_doubts[1]:
             return None
-        resting = [self._tried(in_frame(mesh, surface, rest @ box)) for rest in RESTING_POSES]
-        side = int(np.argmin([self._novelty(posed.outputs) for posed in resting]))
-        turned = [self._tried(in_frame(mesh, surface, turn @ RESTING_POSES[side] @ box)) for turn in HEADINGS[1:]]
-        best = min([resting[side], *turned], key=lambda posed: self._novelty(posed.outputs))
-        return best if self._novelty(best.outputs) < novelty * (_CLEARLY if is_square else 1) else None
+        tried = [self._tried(in_frame(mesh, surface, rest @ box)) for rest in RESTING_POSES]
+        ridge, rest = self.engine.network.kernel_ridge, RESTING_POSES[np.argmin([posed.doubt for posed in tried])]
+        if not ridge or ridge.head_weight:  # the mean over a rig's views hardly depends on the heading
+            tried += [self._tried(in_frame(mesh, surface, turn @ rest @ box)) for turn in HEADINGS[1:]]
+        best = min(tried, key=lambda posed: posed.doubt)
+        return best if best.doubt < doubt - _CLEARLY * is_square else None
 
     def _tried(self, surface: Surface) -> Posed:
-        arrays = self.engine.preprocessor.make(surface)
-        return Posed(surface, arrays, self.engine.outputs(self.engine.extract([arrays])))
+        outputs = self.engine.outputs(self.engine.extract([arrays := self.engine.preprocessor.make(surface)]))
+        return Posed(self._doubts(outputs)[0], surface, arrays, outputs)
 
-    def _novelty(self, outputs: Outputs) -> float:
-        return float(self.familiarity.novelty(outputs["descriptors"])[0])
+    def _doubts(self, outputs: Outputs) -> NDArray[np.float64]:
+        return doubts(self.familiarity.novelty(outputs["descriptors"]), outputs["logits"] / self.temperature)

@@ -41,15 +41,16 @@ class Predictor:
     def load(
         folder: Folder, run: Run, device: str | None = None, up: Axis | None = None, units: Unit | None = None
     ) -> "Predictor":
-        familiarity = read_fitted(folder, Familiarity, is_needed=run.pose_search)
+        familiarity = read_fitted(folder, Familiarity, is_needed=bool(run.usual_doubts))
         prior = read_fitted(folder, SizePrior, is_needed=bool(run.settings.get("use_size")))
         return Predictor(run, Engine.load(folder, run, device, up), familiarity, prior, units or run.units)
 
     @property
     def search(self) -> PoseSearch | None:
         """A user who names the up axis is believed."""
-        is_wanted = self.run.pose_search and not self.engine.up
-        return PoseSearch(self.engine, self.familiarity) if is_wanted and self.familiarity else None
+        if self.engine.up or not (self.run.usual_doubts and self.familiarity):
+            return None
+        return PoseSearch(self.engine, self.familiarity, self.run.temperature or 1, self.run.usual_doubts)
 
     def given_in(self, given: Rotation, trained: Rotation) -> "Predictor":
         """For meshes that are first put in the pose `given`. A run that was `trained` on boxes then finds theirs."""

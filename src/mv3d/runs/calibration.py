@@ -40,12 +40,18 @@ class Familiarity(NamedTuple):
     """(1,): the distance to the nearest of them that few ordinary shapes pass."""
 
     @staticmethod
-    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> "Familiarity":
-        """A few held-out shapes say little, so each training shape's distance to the other groups counts too."""
-        cosines = [np.where(groups[:, None] == groups, -1, known @ known.T)]
-        cosines += [] if held_out is None else [held_out[:5000] @ known.T]
-        gaps = [np.quantile(_gap(values), 1 - FALSE_ALARMS, method="weibull") for values in cosines]
-        return Familiarity(known.astype(np.float16), np.array([max(*gaps, 1e-3)], np.float32))
+    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> tuple["Familiarity", NDArray]:
+        """Also gives the novelty of the shapes that were held out or, with none, of each known one among the others.
+
+        A few held-out shapes say little, so each known shape's distance to the other groups always counts.
+        """
+        gaps = [_gap(np.where(groups[:, None] == groups, -1, known @ known.T))]
+        if held_out is not None:
+            gaps.append(
+                np.concatenate([_gap(part @ known.T) for part in np.array_split(held_out, 1 + len(held_out) // 5000)])
+            )
+        usual = max(1e-3, *(np.quantile(values, 1 - FALSE_ALARMS, method="weibull") for values in gaps))
+        return Familiarity(known.astype(np.float16), np.array([usual], np.float32)), gaps[-1] / usual
 
     def novelty(self, descriptors: NDArray) -> NDArray[np.float32]:
         """Above 1 for a shape that is unlike anything in training."""

@@ -54,8 +54,8 @@ class Run(ModelSpec):
     """Digests of the files that `settings` names by their paths."""
     temperature: float | None = None
     """Logits divided by this give probabilities that were calibrated on held-out shapes."""
-    pose_search: bool = False
-    """Whether an unfamiliar shape is tried in the other poses that it could stand in."""
+    usual_doubts: list[float] = field(default_factory=list)
+    """For a run that searches poses: two quantiles of its doubts about upright, held-out shapes."""
     units: Unit | None = None
     """The dataset's, for files that declare none."""
 

@@ -11,6 +11,7 @@ from mv3d.evaluation.predictions import predictions_of
 from mv3d.evaluation.report import write_report
 from mv3d.evaluation.scores import score
 from mv3d.inference.outputs import Outputs, descriptors, run_over
+from mv3d.inference.pose_search import usual_doubts
 from mv3d.runs.calibration import Familiarity, fit_temperature
 from mv3d.runs.record import save_fitted
 from mv3d.runs.size_prior import SizePrior
@@ -58,12 +59,16 @@ def finish_run(session: Session, request: Request, folder: Folder) -> float | No
         )
         known = np.concatenate(parts)
     if plan.hardware.distributed.is_main_process:
+        by_shape = held_out.get("logits", np.empty(0))
         if request.sizes:
             prior, held_out = _with_sizes(request, held_out, rows)
             save_fitted(folder, prior)
         if held_out:
-            run = replace(run, temperature=fit_temperature(held_out["logits"], held_out["labels"]))
-            save_fitted(folder, Familiarity.of(known, groups[rows], held_out.get("descriptors")))
+            temperature = fit_temperature(held_out["logits"], held_out["labels"])
+            familiarity, novelty = Familiarity.of(known, groups[rows], held_out.get("descriptors"))
+            doubts = usual_doubts(novelty, by_shape / temperature) if request.searches_poses else []
+            run = replace(run, temperature=temperature, usual_doubts=doubts)
+            save_fitted(folder, familiarity)
         shown = None
         if shapes.validation:
             about = {"model": run.model, "split": "val"}
@@ -72,7 +77,7 @@ def finish_run(session: Session, request: Request, folder: Folder) -> float | No
         if trained := trained_shapes(request.earlier, plan.catalog, plan.columns, shapes.training):
             save_training_set(folder, trained)
         write_report(folder, folder, request.out.name, run, shown)
-        save_model(folder, replace(run, pose_search=run.pose_search and bool(held_out)), network)
+        save_model(folder, run, network)
     return float(np.mean(held_out["logits"].argmax(axis=1) == held_out["labels"])) if held_out else None
 
 

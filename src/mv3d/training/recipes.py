@@ -29,7 +29,7 @@ class TrainingRecipe:
     few_shot: int = 0
     """With that and fewer training shapes a class than this, the backbone stays frozen and no shape is held out."""
     pose_search: bool = False
-    """After training on upright shapes, try an unfamiliar shape in the other poses that it could stand in."""
+    """After training on upright shapes, try a doubtful shape in the other poses that it could stand in."""
     validate: bool = True
     """Without validation, all of train is used and each stage ends with its last epoch."""
     unit_embedding: bool = True

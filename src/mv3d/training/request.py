@@ -45,6 +45,7 @@ class Request:
     earlier: EarlierRuns
     recipe_for: Callable[[ModelFacts], TrainingRecipe]
     """A preset's stages depend on the backbone, which has to be built first."""
+    searches_poses: bool
     keeps_batch_size: bool
     """Whether it was asked for, and so holds for any number of processes."""
     pretrained: bool
@@ -97,7 +98,6 @@ def resolve(settings: TrainSettings, defaults: tuple[str, ...] = ()) -> Request:
         backend=receipt.backend if receipt else None,
         trained_on=content_digest(shapes.training, columns),
         sources=_sources(file, earlier, architecture.backbone or ""),
-        pose_search=recipe.pose_search and are_rendered and catalog.rotate in ("none", "upright"),
         units=catalog.units,
     )
     asked = {key for _, key, _ in overrides}
@@ -115,6 +115,7 @@ def resolve(settings: TrainSettings, defaults: tuple[str, ...] = ()) -> Request:
         sizes=sizes,
         earlier=earlier,
         recipe_for=recipe_for,
+        searches_poses=recipe.pose_search and are_rendered and catalog.rotate in ("none", "upright"),
         keeps_batch_size="batch_size" in asked,
         pretrained=settings.pretrained,
         seed=settings.seed,
