@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from mv3d.datasets.catalog import open_catalog
 from mv3d.datasets.columns import find_column
 from mv3d.geometry.rigs import rig_cameras
 from mv3d.models import Parts, build_network, find_model
@@ -39,6 +38,5 @@ def recipe(settings: RecipeSettings) -> RecipeResult:
     architecture = Architecture(2, backbone, _USUAL_SIZE, cameras.tolist(), points, encoders=encoders)
     with torch.random.fork_rng([]):
         network = build_network(settings.model, Parts(architecture))
-    pose = open_catalog(Folder.at(settings.data)).rotate if settings.data else "none"
-    chosen = preset(model_facts(settings.model, network, architecture, settings.pretrained, pose))
+    chosen = preset(model_facts(settings.model, network, architecture, settings.pretrained))
     return RecipeResult(recipe_toml(replace(chosen, backbone=backbone, encoders=settings.encoder)))

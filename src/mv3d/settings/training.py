@@ -66,7 +66,7 @@ class RecipeSettings(_PresetSettings):
     model: str
     """The model that it is for."""
     data: Location | None = None
-    """The dataset, on whose poses and number of views some values depend. Without it: upright, with 20 views."""
+    """The dataset, by whose number of views paper chooses its batch sizes. Without it: 20 views."""
 
 
 @dataclass(frozen=True, kw_only=True)

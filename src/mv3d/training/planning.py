@@ -19,7 +19,7 @@ from mv3d.models.base import Network
 from mv3d.preprocess.config import is_imported
 from mv3d.runs.devices import Hardware
 from mv3d.runs.record import Run
-from mv3d.settings import VIEWS, Rotation
+from mv3d.settings import VIEWS
 from mv3d.settings.architecture import Architecture
 from mv3d.stream.loader import Stream
 from mv3d.training.callbacks import Callback
@@ -64,9 +64,7 @@ def make_plan(request: Request, hardware: Hardware) -> Plan:
     if run.settings["backbone"] and VIEWS in model.encoders and not parts.backbone:
         log.warning("--backbone has no effect: this encoder of views does not use parts.views.")
     take_encoders(model, run.model, request.earlier)
-    recipe = request.recipe_for(
-        model_facts(run.model, model, run.architecture, request.pretrained, request.catalog.rotate)
-    )
+    recipe = request.recipe_for(model_facts(run.model, model, run.architecture, request.pretrained))
     if recipe.few_shot and VIEWS not in request.earlier:
         log.info(
             "With under %d shapes a class, the backbone stays frozen, and kernel ridge regression on its features "
@@ -101,15 +99,13 @@ def make_plan(request: Request, hardware: Hardware) -> Plan:
     return Plan(run, request.columns, shapes, request.catalog, stages, networks, hardware, *options)
 
 
-def model_facts(
-    name: str, network: Network, architecture: Architecture, pretrained: bool, pose: Rotation
-) -> ModelFacts:
+def model_facts(name: str, network: Network, architecture: Architecture, pretrained: bool) -> ModelFacts:
     """An encoder with no backbone in it is trained as one from scratch."""
     backbone, views = _backbone_in(network), len(architecture.cameras or [0])
     is_transformer = backbone is not None and backbone.is_transformer
     is_bare = backbone in network.encoders.values()
     return ModelFacts(
-        name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer, pose, is_bare
+        name, find_model(name).inputs, views, pretrained and backbone is not None, is_transformer, is_bare
     )
 
 

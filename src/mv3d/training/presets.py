@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from mv3d.settings import POINTS, VIEWS, Rotation
+from mv3d.settings import POINTS, VIEWS
 from mv3d.training.recipes import TrainingRecipe
 from mv3d.training.stages import Stage
 
@@ -18,8 +18,6 @@ class ModelFacts(NamedTuple):
     is_pretrained: bool = True
     is_transformer: bool = False
     """Both of the backbone."""
-    pose: Rotation = "none"
-    """The dataset's."""
     sees_views_apart: bool = True
     """Whether the encoder of views is a bare backbone. One of your own may join them."""
 
@@ -72,10 +70,9 @@ def _fine_tuning(
     stage = partial(Stage, warmup_epochs=0.5, label_smoothing=0.1, balance_classes=0.5)
     # A convolutional network's learning rate spoils a pretrained transformer, whose start is best kept.
     scale, frozen = (1.0, 0.0) if not facts.is_pretrained else (0.1, 0.67) if facts.is_transformer else (0.3, 0.0)
-    longer = 2 if facts.pose == "box" else 1
     encoders = {
         VIEWS: stage(
-            name="backbone", model="mean-pool", epochs=longer * backbone_epochs, min_steps=30 * backbone_epochs,
+            name="backbone", model="mean-pool", epochs=backbone_epochs, min_steps=30 * backbone_epochs,
             batch_size=16, learning_rate=1e-3, encoder_lr_scale=scale, frozen_start=frozen, views_per_shape=4,
             single_views=facts.sees_views_apart, rotate=True, augment="auto" if facts.is_transformer else True,
         ),
