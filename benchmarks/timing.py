@@ -82,7 +82,7 @@ class Work:
     def overlap(self, first, second):
         """The least overlap of silhouettes between two outputs, over the first few meshes."""
         stems = [path.stem for path in self.files[:COMPARED_MESHES]]
-        return min(map(silhouette_overlap, stored_views(first, stems), stored_views(second, stems)))
+        return min(map(silhouette_overlap, stored_views(first, stems), stored_views(second, stems), strict=True))
 
 
 def stored_views(out, stems):

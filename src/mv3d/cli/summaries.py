@@ -25,23 +25,23 @@ if TYPE_CHECKING:
     from mv3d.retrieval.index_scores import IndexScores
 
 
-def scan(result: "ScanResult") -> str:
+def scan(result: ScanResult) -> str:
     splits = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     return f"{result.dataset}: {result.layout}, {len(result.classes)} classes, {splits}, in {result.shards:,} shards"
 
 
-def column(result: "ColumnResult") -> str:
+def column(result: ColumnResult) -> str:
     counts = f"{result.written:,} written, {result.skipped:,} already there, {result.failed:,} failed"
     return f"{result.dataset}/{result.column}: {counts}"
 
 
-def train(result: "TrainResult") -> str:
+def train(result: TrainResult) -> str:
     validation = "" if result.val_accuracy is None else f", validation accuracy {result.val_accuracy:.1%}"
     outcome = f"{result.run}: trained in {result.seconds / 60:.1f} min{validation}."
     return f"{outcome} Score it with mv3d eval, or open {result.report}"
 
 
-def _headline(result: "Scores") -> str:
+def _headline(result: Scores) -> str:
     low, high = result.accuracy_interval
     others = f"pvrnet {percent(result.pvrnet_map)}, shrec17 {percent(result.shrec17['micro'].map)}"
     unseen = f"{percent(result.unseen_accuracy)}  (without the {result.seen or 0:,} seen in training)"
@@ -54,18 +54,18 @@ def _headline(result: "Scores") -> str:
     )
 
 
-def scores(result: "Scores | IndexScores") -> str:
+def scores(result: Scores | IndexScores) -> str:
     return _index_scores(cast("IndexScores", result)) if hasattr(result, "nn") else _run_scores(result)
 
 
-def _index_scores(result: "IndexScores") -> str:
+def _index_scores(result: IndexScores) -> str:
     figures = result.nn, result.first_tier, result.second_tier, result.dcg, result.map
     table = aligned([["NN", "first tier", "second tier", "DCG", "mAP"], list(map(percent, figures))])
     counts = f"{result.queries:,} queries of {result.classes:,} classes, among {result.shapes:,} shapes"
     return f"{result.index}: {counts}\n{table}"
 
 
-def _run_scores(result: "Scores") -> str:
+def _run_scores(result: Scores) -> str:
     rows = [["class", "shapes", "accuracy", "precision", "mAP", "most often called"]]
     for number, (scores, counts) in enumerate(zip(result.classes, result.confusion, strict=True)):
         count, other = max((count * (given != number), given) for given, count in enumerate(counts))
@@ -77,7 +77,7 @@ def _run_scores(result: "Scores") -> str:
     return "\n".join([aligned(rows), "", _headline(result), *files, *[f"Open {result.report}"] * bool(result.report)])
 
 
-def compare(result: "Comparison") -> str:
+def compare(result: Comparison) -> str:
     rows = [["", "first", "second", "difference in points (95% interval)", ""]]
     for name, pair in (("accuracy", result.accuracy), ("class accuracy", result.class_accuracy), ("mAP", result.map)):
         if pair:
@@ -91,7 +91,7 @@ def compare(result: "Comparison") -> str:
     )
 
 
-def robustness(result: "RobustnessResult") -> str:
+def robustness(result: RobustnessResult) -> str:
     rows = [
         [
             row.condition,
@@ -104,17 +104,17 @@ def robustness(result: "RobustnessResult") -> str:
     return aligned([[f"{result.model}, {result.scored:,} shapes", "accuracy", "95% interval", "class accuracy"], *rows])
 
 
-def sweep(result: "SweepResult") -> str:
+def sweep(result: SweepResult) -> str:
     return f"{result.table}\nThe runs, table.md and table.csv are in {result.folder}"
 
 
-def shrec17(result: "Shrec17Scores") -> str:
+def shrec17(result: Shrec17Scores) -> str:
     rows = [[name, *(f"{value:.4f}" for value in vars(getattr(result, name)).values())] for name in ("micro", "macro")]
     table = aligned([["", "P@N", "R@N", "F1@N", "mAP", "NDCG"], *rows])
     return f"{result.results}: {result.queries:,} of {result.listed:,} queries\n{table}"
 
 
-def predict(result: "PredictResult") -> str:
+def predict(result: PredictResult) -> str:
     rows = [
         [
             p.source,
@@ -127,7 +127,7 @@ def predict(result: "PredictResult") -> str:
     return aligned(rows) + remark if rows else "No shape could be read."
 
 
-def predict_csv(result: "PredictResult") -> str:
+def predict_csv(result: PredictResult) -> str:
     from mv3d.storage.records import csv_table
 
     ranks = range(2, 1 + max((len(p.top) for p in result.predictions), default=0))
@@ -151,16 +151,16 @@ def predict_csv(result: "PredictResult") -> str:
     return csv_table([heading, *rows]).replace("\r\n", "\n").rstrip("\n")
 
 
-def embed(result: "EmbedResult") -> str:
+def embed(result: EmbedResult) -> str:
     return f"{result.file}: {result.shapes:,} embeddings of length {result.width:,}"
 
 
-def index(result: "IndexResult") -> str:
+def index(result: IndexResult) -> str:
     counts = f"{result.written:,} embedded, {result.skipped:,} already there, {result.failed:,} failed"
     return f"{result.index}: {result.shapes:,} shapes; {counts}"
 
 
-def search(result: "SearchResult") -> str:
+def search(result: SearchResult) -> str:
     several = len({match.folder for match in result.results}) > 1
     rows = [[f"{m.distance:.4g}", millimetres(m.size_mm), f"{m.folder}/" * several + m.source] for m in result.results]
     if result.extents is None:
@@ -182,12 +182,12 @@ def search(result: "SearchResult") -> str:
     return "\n".join([*lines, *[f"Open {result.picture}"] * bool(result.picture)])
 
 
-def export(result: "ExportResult") -> str:
+def export(result: ExportResult) -> str:
     inputs = " and ".join(f"{name} ({', '.join(map(str, shape))})" for name, shape in result.inputs.items())
     return f"{result.file}: takes {inputs}, and gives logits and embedding"
 
 
-def inspect(result: "InspectResult") -> str:
+def inspect(result: InspectResult) -> str:
     lines = [
         f"{c.name}: {c.shapes:,} shapes, {c.failed:,} refused. {c.problem or 'Checksums correct.'}"
         for c in result.columns
@@ -198,17 +198,17 @@ def inspect(result: "InspectResult") -> str:
     return "\n".join([*lines, pairs, f"Open {result.page}"])
 
 
-def merge(result: "MergeResult") -> str:
+def merge(result: MergeResult) -> str:
     return (
         f"{result.folder}: {result.written:,} shapes from {' and '.join(result.columns)}, {result.left_out:,} left out"
     )
 
 
-def doctor(result: "DoctorResult") -> str:
+def doctor(result: DoctorResult) -> str:
     lines = [f"{'yes' if finding.works else 'NO':<4}{finding.name:<16}{finding.detail}" for finding in result.findings]
     return "\n".join([*lines, f"The test image, a mug from four sides for each backend that works: {result.picture}"])
 
 
-def demo(result: "DemoResult") -> str:
+def demo(result: DemoResult) -> str:
     closing = f"Chance is {result.chance:.1%}. The meshes, the dataset and the runs are in {result.folder}."
     return "\n".join([*map(_headline, result.scores), closing, *(f"Open {scores.report}" for scores in result.scores)])

@@ -34,7 +34,7 @@ class Collection:
         name = min(self.images.get(source, {}).values(), default=source)
         try:
             return self.folder.read_if_present(name) if name in self.files else None
-        except (PermissionError, MeshError):  # it is refused later, with this cause
+        except PermissionError, MeshError:  # it is refused later, with this cause
             return None
 
 

@@ -44,7 +44,7 @@ class MeshFiles:
         places = [] if identity.fingerprint else self._known.get(identity.sha256, [])
         return next((identity for identity, *_ in places if identity.fingerprint), identity)
 
-    def match(self, first: Identity, second: Identity) -> "ShapeMatch | None":
+    def match(self, first: Identity, second: Identity) -> ShapeMatch | None:
         """None where either file is gone or has changed."""
         if not ((a := self._surface(first.sha256)) and (b := self._surface(second.sha256))):
             return None
@@ -52,7 +52,7 @@ class MeshFiles:
 
         return match(a[0], b[0], b[1] / a[1])
 
-    def _read(self, sha256: str) -> "tuple[Surface, float] | None":
+    def _read(self, sha256: str) -> tuple[Surface, float] | None:
         """With the length of its unit."""
         for _, folders, source, units in self._known.get(sha256, []):
             for folder in folders:

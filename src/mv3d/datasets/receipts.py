@@ -75,7 +75,7 @@ def read_receipt(column: Folder, shard: str) -> Receipt | None:
             samples=[Sample(**sample) for sample in fields["samples"]],
             failures=[Failure(**failure) for failure in fields["failures"]],
         )  # type: ignore[misc]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
 
 

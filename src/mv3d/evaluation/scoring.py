@@ -51,7 +51,7 @@ class Scoring:
         return scores
 
 
-def run_on_split(settings: EvalSettings, cache: "CacheFeatures | None" = None) -> Scoring:
+def run_on_split(settings: EvalSettings, cache: CacheFeatures | None = None) -> Scoring:
     folder = Folder.at(settings.run)
     run = read_run(folder)
     shapes = find_evaluation_set(run, settings)

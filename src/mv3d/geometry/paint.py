@@ -29,7 +29,7 @@ class Paint:
     material_ids: NDArray[np.int64]
     materials: tuple[Material, ...]
 
-    def take(self, corners: NDArray[np.integer]) -> "Paint":
+    def take(self, corners: NDArray[np.integer]) -> Paint:
         return Paint(self.colours[corners], self.uv[corners], self.material_ids[corners], self.materials)
 
     def by_material(self) -> list[tuple[Material, NDArray[np.int64]]]:

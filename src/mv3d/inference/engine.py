@@ -54,7 +54,7 @@ class Engine:
     alignment: Alignment | None = None
 
     @staticmethod
-    def load(folder: Folder, spec: ModelSpec, device: str | None = None, up: Axis | None = None) -> "Engine":
+    def load(folder: Folder, spec: ModelSpec, device: str | None = None, up: Axis | None = None) -> Engine:
         hardware = choose_hardware(device, exact=True)
         return Engine(spec, load_network(folder, spec).to(hardware.device), hardware, up)
 

@@ -40,7 +40,7 @@ class Predictor:
     @staticmethod
     def load(
         folder: Folder, run: Run, device: str | None = None, up: Axis | None = None, units: Unit | None = None
-    ) -> "Predictor":
+    ) -> Predictor:
         familiarity = read_fitted(folder, Familiarity, is_needed=bool(run.usual_doubts))
         prior = read_fitted(folder, SizePrior, is_needed=bool(run.settings.get("use_size")))
         return Predictor(run, Engine.load(folder, run, device, up), familiarity, prior, units or run.units)
@@ -52,7 +52,7 @@ class Predictor:
             return None
         return PoseSearch(self.engine, self.familiarity, self.run.temperature or 1, self.run.usual_doubts)
 
-    def given_in(self, given: Rotation, trained: Rotation) -> "Predictor":
+    def given_in(self, given: Rotation, trained: Rotation) -> Predictor:
         """For meshes that are first put in the pose `given`. A run that was `trained` on boxes then finds theirs."""
         configs = {kind: with_pose(config, given) for kind, config in self.engine.spec.column_configs.items()}
         spec, alignment = replace(self.engine.spec, column_configs=configs), "resting" if trained == "box" else None

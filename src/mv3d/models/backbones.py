@@ -88,7 +88,7 @@ class Backbone(nn.Module):
         """For a number of images, so that stages that group them differently share the compiled code."""
         self.encode = torch.compile(self.encode, *arguments, **options)  # type: ignore[method-assign]
 
-    def for_inference(self) -> "Backbone":
+    def for_inference(self) -> Backbone:
         """A ResNet's copy with batch normalisations folded into their convolutions; any other network itself."""
         if not isinstance(self.net, timm.models.ResNet):
             return self

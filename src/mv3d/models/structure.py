@@ -26,7 +26,7 @@ def _class_text(kind: type) -> str:
         return kind.__qualname__
     try:
         return inspect.getsource(kind)
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return kind.__qualname__
 
 

@@ -71,7 +71,7 @@ def doctor(settings: DoctorSettings) -> DoctorResult:
     for name, process, outcome in zip(checks, processes, running, strict=True):
         try:
             detail, images = outcome.result(_SECONDS_FOR_A_CHECK)
-        except (loky.BrokenProcessPool, TimeoutError):
+        except loky.BrokenProcessPool, TimeoutError:
             findings.append(Finding(name, False, "It crashed or hung. Reinstall its driver or library."))
         except Exception as error:
             findings.append(Finding(name, False, str(error)))

@@ -29,7 +29,7 @@ _NEARLY_EMPTY = 0.01
 
 class Maker(NamedTuple):
     description: str
-    make: Callable[["Surface", Warn], NDArray]
+    make: Callable[[Surface, Warn], NDArray]
 
 
 OpenMaker = Callable[[ColumnConfig, str | None, int], Maker]
@@ -42,7 +42,7 @@ def _view_maker(config: ColumnConfig, backend: str | None, worker: int) -> Maker
         return Maker("cpu", lambda s, warn: open_renderer("cpu", cropped(cameras, s.triangles)).render(s.triangles))
     renderer = open_renderer(backend or "cpu", cameras, worker, config["shading"])
 
-    def make(surface: "Surface", warn: Warn) -> NDArray:
+    def make(surface: Surface, warn: Warn) -> NDArray:
         images = renderer.render(surface.triangles, surface.paint)
         if not any(image.any() for image in images):
             raise MeshError(
@@ -93,7 +93,7 @@ class RegisteredKind:
                 "it, or make a new column and train again."
             )
 
-        def make(surface: "Surface", warn: Warn) -> NDArray:
+        def make(surface: Surface, warn: Warn) -> NDArray:
             array = np.ascontiguousarray(self.make_array(surface.triangles))
             if list(array.shape) != config["shape"] or not np.isfinite(array).all():
                 raise MeshError(f"its {self.name} are not {config['shape']} finite numbers. Mend their function.")

@@ -74,7 +74,7 @@ class Pool:
             waiting.extend((later, self._submit(work, later)) for later in islice(chunks, 1))
             try:
                 outcomes = future.result()
-            except (loky.BrokenProcessPool, MachineError):
+            except loky.BrokenProcessPool, MachineError:
                 # Any running mesh may be the cause. Only one that also fails alone is blamed.
                 self._restart()
                 outcomes = [self._run_alone(work, task) for task in chunk]

@@ -84,7 +84,7 @@ class ShapeFile:
 class Loaded(NamedTuple):
     """What is read from a shape's files."""
 
-    surface: "Surface | None"
+    surface: Surface | None
     arrays: Arrays
     about: dict[str, Any]
     identity: Identity
@@ -142,10 +142,10 @@ class Preprocessor:
             raise MachineError(f"A test shape could not be made ({type(error).__name__}). Run mv3d doctor.") from error
         return self._backend, next((maker.description for maker in self._makers.values()), "numba")
 
-    def surface(self, mesh: Mesh) -> "Surface":
+    def surface(self, mesh: Mesh) -> Surface:
         return next(self.poses(mesh))
 
-    def poses(self, mesh: Mesh) -> Iterator["Surface"]:
+    def poses(self, mesh: Mesh) -> Iterator[Surface]:
         """The pose in which it is indexed, and then the others that a shape like it could have been given."""
         from mv3d.geometry.surface import normalise  # numba loads only where shapes are made
 
@@ -171,7 +171,7 @@ class Preprocessor:
                 resting = in_frame(mesh, surface, rest @ box)
                 yield in_frame(mesh, resting, box_frame(resting.triangles, upright=True))
 
-    def make(self, surface: "Surface", warn: Warn = lambda clause: None) -> Arrays:
+    def make(self, surface: Surface, warn: Warn = lambda clause: None) -> Arrays:
         return {kind: maker.make(surface, warn) for kind, maker in self._makers.items()}
 
     def of_shape(self, shape: Mesh | NDArray[np.float64]) -> tuple[Arrays, Size]:
@@ -197,7 +197,7 @@ class Preprocessor:
         """With its arrays. None for a file that has its known checksum."""
         return self._guarded(self._with_arrays, file, Sources(file.folder, file.source))
 
-    def surface_of(self, file: ShapeFile) -> "Surface | None":
+    def surface_of(self, file: ShapeFile) -> Surface | None:
         loaded = self._guarded(self._load, file, Sources(file.folder, file.source))
         return loaded.surface if isinstance(loaded, Loaded) else None
 

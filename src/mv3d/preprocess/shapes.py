@@ -39,7 +39,7 @@ def _stated_unit(shape: ShapeLike) -> float | None:
 
     try:
         return float(unit_conversion(shape.units, "millimeters"))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 

@@ -23,7 +23,7 @@ class Size(NamedTuple):
     """Of the surface about its centroid. Unlike the box, it is the same in every pose."""
 
     @staticmethod
-    def of(surface: "Surface", declared_mm: float | None) -> "Size":
+    def of(surface: Surface, declared_mm: float | None) -> Size:
         from mv3d.geometry.moments import centred_faces
 
         radius = float(centred_faces(surface.distinct).radius / np.linalg.norm(surface.file_to_world[0, :3]))

@@ -22,7 +22,7 @@ class Spool:
     """The bytes that this process may still write."""
 
     @staticmethod
-    def for_workers(count: int) -> "Spool":
+    def for_workers(count: int) -> Spool:
         folder = Path(tempfile.mkdtemp(prefix="mv3d-"))
         return Spool(folder, min(_MOST_BYTES, shutil.disk_usage(folder).free // 8) // count)
 

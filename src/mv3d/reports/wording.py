@@ -24,7 +24,7 @@ def points(difference: float, interval: Sequence[float]) -> str:
 def aligned(rows: Sequence[Sequence[object]]) -> str:
     cells = [list(map(str, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in cells)
 
 
 def markdown(rows: Sequence[Sequence[object]]) -> str:

@@ -49,7 +49,7 @@ class Copies:
         return dict(sorted(kinds.items(), key=lambda item: _ORDER.index(item[1])))
 
 
-def _verdict(query: "tuple[Surface, float] | None", row: IndexRow) -> str | None:
+def _verdict(query: tuple[Surface, float] | None, row: IndexRow) -> str | None:
     from mv3d.geometry.matching import match
 
     if not (query and (other := _surface(row))):
@@ -57,7 +57,7 @@ def _verdict(query: "tuple[Surface, float] | None", row: IndexRow) -> str | None
     return match(query[0], other[0], other[1] / query[1]).kind
 
 
-def _surface(row: IndexRow) -> "tuple[Surface, float] | None":
+def _surface(row: IndexRow) -> tuple[Surface, float] | None:
     from mv3d.geometry.surface import normalise
 
     with suppress(MeshError, OSError):

@@ -136,7 +136,7 @@ class Index:
         return (self._ranking.known if stored is None else self._ranking.features(stored)).pooled()
 
     @cached_property
-    def _engine(self) -> "Engine":
+    def _engine(self) -> Engine:
         from mv3d.retrieval.index_model import load_engine, posed
 
         return posed(load_engine(self._folder, self._about, self._device), self._about, self._up)

@@ -25,7 +25,7 @@ _MOUNT_PARENTS = re.compile(r"/(Volumes|mnt|(run/)?media(/[^/]+)?)")
 def is_present(member: IndexRow) -> bool:
     try:
         return Folder(member.folder).stamp(member.source) is not None
-    except (MeshError, OSError):  # an archive that cannot be read now
+    except MeshError, OSError:  # an archive that cannot be read now
         return True
 
 

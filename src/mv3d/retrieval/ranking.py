@@ -26,7 +26,7 @@ class Features(NamedTuple):
     """(N, V, D)"""
     histograms: NDArray[np.float32]
 
-    def take(self, rows: NDArray[np.intp]) -> "Features":
+    def take(self, rows: NDArray[np.intp]) -> Features:
         return Features(self.views[rows], self.histograms[rows])
 
     def pooled(self) -> NDArray[np.float32]:

@@ -37,7 +37,7 @@ def with_declared_unit(member: IndexRow) -> IndexRow:
             data = folder.read(member.source)
             if hashlib.sha256(data).hexdigest() == member.source_sha256:
                 return member._replace(declared_mm=read_mesh(data, member.source).millimetres or UNDECLARED)
-    except (OSError, Mv3dError):
+    except OSError, Mv3dError:
         pass
     return member
 

@@ -40,7 +40,7 @@ class Familiarity(NamedTuple):
     """(1,): the distance to the nearest of them that few ordinary shapes pass."""
 
     @staticmethod
-    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> tuple["Familiarity", NDArray]:
+    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> tuple[Familiarity, NDArray]:
         """Also gives the novelty of the shapes that were held out or, with none, of each known one among the others.
 
         A few held-out shapes say little, so each known shape's distance to the other groups always counts.

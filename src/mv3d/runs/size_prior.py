@@ -31,7 +31,7 @@ class SizePrior(NamedTuple):
     weight: NDArray[np.float32]
 
     @staticmethod
-    def of(sizes_mm: NDArray, labels: NDArray, groups: NDArray, classes: int) -> "SizePrior":
+    def of(sizes_mm: NDArray, labels: NDArray, groups: NDArray, classes: int) -> SizePrior:
         """With the bandwidth under which size alone best tells each shape's class from the other groups'."""
         members = np.eye(classes, dtype=np.float32)[labels]
         sides, members, some = (
@@ -66,7 +66,7 @@ class SizePrior(NamedTuple):
 
     def weighted(
         self, logits: NDArray, labels: NDArray, sizes_mm: NDArray, hidden: NDArray[np.bool_] | None
-    ) -> tuple["SizePrior", NDArray]:
+    ) -> tuple[SizePrior, NDArray]:
         """With the weight that held-out shapes show size to deserve; and their logits under it."""
         temperature = fit_temperature(logits, labels)
         terms = self.log_likelihoods(sizes_mm, hidden) * ~self.are_odd(logits / temperature, sizes_mm)[:, None]

@@ -29,13 +29,13 @@ class ShapeSet:
     """Where their files may be found."""
 
     @staticmethod
-    def of(columns: Mapping[str, Column], entries: list[Entry]) -> "ShapeSet":
+    def of(columns: Mapping[str, Column], entries: list[Entry]) -> ShapeSet:
         dataset, identities = next(iter(columns.values())).dataset, shape_identities(columns, entries)
         are_images = all(is_imported(column.config) for column in columns.values())
         meshes = {shape.sha256: shape.fingerprint for shape in identities if shape.fingerprint or not are_images}
         return ShapeSet(meshes, sorted({shape.sha256 for shape in identities} - meshes.keys()), [str(dataset)])
 
-    def __or__(self, other: "ShapeSet") -> "ShapeSet":
+    def __or__(self, other: ShapeSet) -> ShapeSet:
         meshes = other.meshes | {sha256: text or other.meshes.get(sha256) for sha256, text in self.meshes.items()}
         return ShapeSet(meshes, sorted({*self.images, *other.images}), sorted({*self.datasets, *other.datasets}))
 

@@ -39,7 +39,7 @@ def _fits(value: Any, kind: Any) -> bool:
         if not isinstance(value, list):
             return False
         if get_origin(kind) is tuple and ... not in get_args(kind):
-            return len(value) == len(get_args(kind)) and all(map(_fits, value, get_args(kind)))
+            return len(value) == len(get_args(kind)) and all(map(_fits, value, get_args(kind), strict=True))
         return all(isinstance(item, str) for item in value)
     return any(_fits(value, option) for option in get_args(kind)) or type(value) in (
         kind,

@@ -36,7 +36,7 @@ class Folder:
     """Whether this process has opened any URL."""
 
     @staticmethod
-    def at(location: str | Path) -> "Folder":
+    def at(location: str | Path) -> Folder:
         text = os.fspath(location).removeprefix("file://")
         if re.search(r"://[^/@]*:[^/]*@", text):
             raise UsageError(
@@ -46,7 +46,7 @@ class Folder:
         return Folder(text.rstrip("/") if "://" in text else os.path.realpath(Path(text).expanduser()))
 
     @staticmethod
-    def holding(location: str | Path) -> tuple["Folder", str]:
+    def holding(location: str | Path) -> tuple[Folder, str]:
         """A file's folder and name."""
         whole = Folder.at(location)
         return Folder(
@@ -56,7 +56,7 @@ class Folder:
     def __str__(self) -> str:
         return self.location
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(f"{self.location}/{name}")
 
     @property
@@ -87,7 +87,7 @@ class Folder:
     def read_if_present(self, name: str) -> bytes | None:
         try:
             return self.read(name)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def stamp(self, name: str) -> Stamp | None:
@@ -240,7 +240,7 @@ class Folder:
         return None
 
     @contextmanager
-    def _connected(self) -> Iterator[tuple["AbstractFileSystem", str]]:
+    def _connected(self) -> Iterator[tuple[AbstractFileSystem, str]]:
         """Each store's library retries dropped connections, and has its own errors for when it gives up."""
         from fsspec import get_filesystem_class, url_to_fs
 

@@ -83,7 +83,7 @@ def _is_vacant(folder: Folder, name: str) -> bool:
         return not folder.read(name, 0, 1)
     except FileNotFoundError:
         return True
-    except (IsADirectoryError, NotADirectoryError, PermissionError):
+    except IsADirectoryError, NotADirectoryError, PermissionError:
         return False
 
 

@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     rows: Tensor
     """Positions among the stream's entries. They stay on the CPU."""
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         def move(tensor: Tensor) -> Tensor:  # a copy from pinned memory does not wait for the GPU
             return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 

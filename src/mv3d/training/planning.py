@@ -153,7 +153,7 @@ def _feature_width(kind: str, encoder: nn.Module, stage: Stage, request: Request
     inputs = next(next(source.epochs())).inputs[kind]
     try:
         features = encoder.eval()(inputs)
-    except (RuntimeError, IndexError, ValueError, AssertionError):  # if not for the number of views, it will recur
+    except RuntimeError, IndexError, ValueError, AssertionError:  # if not for the number of views, it will recur
         return None
     return features.shape[-1] if features.shape[:-1] == inputs.shape[: 2 if kind == VIEWS else 1] else None
 

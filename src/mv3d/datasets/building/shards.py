@@ -73,7 +73,7 @@ def _build_shard(
             shape, class_id, sample.source_sha256, sample.side_files, members, sample.fingerprint, sample.warnings
         )
 
-    receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes, plan.class_ids))
+    receipt = write_shard(column, plan.name, backend, map(entry, plan.shapes, plan.class_ids, strict=True))
     return Tally(written, receipt)
 
 

@@ -129,7 +129,7 @@ class Document:
             if not image.get("uri", "data:").startswith("data:"):
                 return self._reading.texture(unquote(image["uri"]))
             data = _fetch(image["uri"], lambda name: None) if "uri" in image else bytes(self._view(image["bufferView"]))
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             data = None
         return self._reading.decoded(data, f"#{index}")
 

@@ -44,7 +44,7 @@ def decode_texture(data: bytes | None) -> NDArray[np.uint8] | None:
         with Image.open(io.BytesIO(data or b""), formats=["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "TGA"]) as image:
             image.thumbnail((MAX_TEXTURE_SIDE, MAX_TEXTURE_SIDE))
             return np.array(image.convert("RGB"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
         return None
 
 

@@ -22,7 +22,7 @@ def by_clouds(work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> tupl
     if not _runs_op_by_op_on_cpu(batches[0]):
         return work(*batches)
     clouds = max(1, _POINTS_IN_CACHE // batches[0].shape[1])
-    results = map(work, *(batch.split(clouds) for batch in batches))
+    results = map(work, *(batch.split(clouds) for batch in batches), strict=True)
     return tuple(map(torch.cat, zip(*results, strict=True)))
 
 
