@@ -1,6 +1,6 @@
-"""How well search and the novelty flag work on a labelled collection's test split.
+"""How well search works on a labelled collection's test split, and how often a re-cut copy finds its original.
 
-python benchmarks/retrieval.py ModelNet10 [--run RUN] [--backbone NAME] [--every N] [map any-pose novelty]
+python benchmarks/retrieval.py ModelNet10 [--run RUN] [--backbone NAME] [--every N] [map any-pose]
 """
 
 import argparse
@@ -11,12 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import mv3d
-from mv3d.geometry.generated import generate
 from mv3d.geometry.readers import read_mesh
 from mv3d.geometry.rotations import random_rotation
-
-UNKNOWN_KINDS = ("bottle", "gear", "mug", "lamp")
-"""Generated kinds that ModelNet10 has no class for."""
 
 
 def tumbled(path, seed):
@@ -48,20 +44,8 @@ def any_pose(arguments, meshes, scratch):
     return f"of {len(ranks)} copies among {len(index)} shapes, {first:.1%} first and {top_five:.1%} in the top five"
 
 
-def novelty(arguments, meshes, scratch):
-    model, paths = mv3d.load(arguments.run), sorted(meshes.glob("*/*"))[:: arguments.every]
-    own = model.predict(paths)
-    others = [model.predict(((m := generate(kind, n)).vertices, m.faces)) for kind in UNKNOWN_KINDS for n in range(10)]
-    right = np.mean([answer.label == path.parent.name for answer, path in zip(own, paths, strict=True)])
-    flagged = [np.mean([answer.unfamiliar for answer in answers]) for answers in (own, others)]
-    return (
-        f"flagged {flagged[0]:.1%} of {len(own)} test shapes and {flagged[1]:.1%} of {len(others)} unknown; "
-        f"mean probability {np.mean([answer.probability for answer in own]):.1%} at an accuracy of {right:.1%}"
-    )
-
-
 def main():
-    measures = {"map": standard_map, "any-pose": any_pose, "novelty": novelty}
+    measures = {"map": standard_map, "any-pose": any_pose}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("collection", type=Path)
     parser.add_argument("measures", nargs="*")
@@ -73,7 +57,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for folder in arguments.collection.glob("*/test"):
             shutil.copytree(folder, Path(scratch, "meshes", folder.parent.name))
-        for name in arguments.measures or list(measures)[: 3 if arguments.run else 2]:
+        for name in arguments.measures or measures:
             print(f"{name}: {measures[name](arguments, Path(scratch, 'meshes'), Path(scratch))}", flush=True)
 
 

@@ -97,11 +97,13 @@ def test_one_ordinary_shape_in_twenty_is_unfamiliar_and_every_distant_one():
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     random = np.random.default_rng(0)
-    familiarity, _ = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0))
-    assert 0.03 < (familiarity.novelty(draw(3000, 0)) > 1).mean() < 0.07
-    assert (familiarity.novelty(draw(100, 1)) > 1).all()
-    twice, _ = Familiarity.of(np.repeat(draw(1000, 0), 2, axis=0), np.arange(2000) // 2)  # copies, and none held out
-    assert 0.03 < (twice.novelty(draw(3000, 0)) > 1).mean() < 0.07
+    chances = random.random(3000)
+    held_out, _ = Familiarity.of(draw(1000, 0), np.arange(1000), draw(1000, 0), chances[:1000])
+    copies, _ = Familiarity.of(np.repeat(draw(1000, 0), 2, axis=0), np.arange(2000) // 2, None, chances[:2000])
+    for familiarity in (held_out, copies):
+        assert 0.03 < (familiarity.novelty(ordinary := draw(3000, 0), chances) > 1).mean() < 0.07
+        assert (familiarity.novelty(draw(100, 1), np.ones(100)) > 1).all()
+        assert (familiarity.novelty(ordinary, chances / 2) > familiarity.novelty(ordinary, chances)).all()
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 3))

@@ -31,7 +31,7 @@ class Prediction:
     unfamiliar: bool | None
     """Whether it is unlike anything in training. None for a run that held no shapes out."""
     novelty: float | None
-    """Its distance to the nearest training shape. 95% of ordinary shapes stay below 1."""
+    """Its distance to the nearest training shape, raised by a low probability. 95% of ordinary shapes stay below 1."""
 
 
 class Classifier:
@@ -76,7 +76,7 @@ class Classifier:
             RankedClass(self.classes[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[: max(1, top)]
         ]
         familiarity = self.predictor.familiarity
-        novelty = float(familiarity.novelty(outputs["descriptors"])[0]) if familiarity else None
+        novelty = float(familiarity.novelty(outputs["descriptors"], chances.max())[0]) if familiarity else None
         unfamiliar = None if novelty is None else novelty > 1
         return Prediction(source, best[0].label, best[0].probability, best, unfamiliar, novelty)
 

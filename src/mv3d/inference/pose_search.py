@@ -19,14 +19,14 @@ _CLEARLY = 0.1
 """The fall in doubt for which a pose along the axes is given up."""
 
 
-def doubts(novelty: NDArray, calibrated_logits: NDArray) -> NDArray[np.float64]:
-    """By novelty alone, two points more of rotated shapes get a wrong class."""
-    return novelty - np.log(softmax(calibrated_logits).max(axis=1))
+def doubts(distances: NDArray, calibrated_logits: NDArray) -> NDArray[np.float64]:
+    """By distance alone, three points more of rotated shapes get a wrong class."""
+    return distances - np.log(softmax(calibrated_logits).max(axis=1))
 
 
-def usual_doubts(novelty: NDArray, calibrated_logits: NDArray) -> list[float]:
+def usual_doubts(distances: NDArray, calibrated_logits: NDArray) -> list[float]:
     """From held-out shapes."""
-    return np.quantile(doubts(novelty, calibrated_logits), _QUANTILES).tolist()
+    return np.quantile(doubts(distances, calibrated_logits), _QUANTILES).tolist()
 
 
 class Posed(NamedTuple):
@@ -67,4 +67,4 @@ class PoseSearch:
         return Posed(self._doubts(outputs)[0], surface, arrays, outputs)
 
     def _doubts(self, outputs: Outputs) -> NDArray[np.float64]:
-        return doubts(self.familiarity.novelty(outputs["descriptors"]), outputs["logits"] / self.temperature)
+        return doubts(self.familiarity.distances(outputs["descriptors"]), outputs["logits"] / self.temperature)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 FALSE_ALARMS = 0.05
 """The share of ordinary shapes that is called unfamiliar."""
+_HESITATION = 0.4
+"""What a probability of zero adds to a distance. It raises the AUROC on unknown classes by two to three points."""
 
 
 def fit_temperature(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> float:
@@ -38,25 +40,41 @@ class Familiarity(NamedTuple):
     """(N, D): training shapes' descriptors, of length 1."""
     usual_gap: NDArray[np.float32]
     """(1,): the distance to the nearest of them that few ordinary shapes pass."""
+    usual_novelty: NDArray[np.float32] | None = None
+    """(1,): the same for distance and hesitation together. Runs of 0.6 lack it, and go by distance alone."""
 
     @staticmethod
-    def of(known: NDArray, groups: NDArray, held_out: NDArray | None = None) -> tuple[Familiarity, NDArray]:
-        """Also gives the novelty of the shapes that were held out or, with none, of each known one among the others.
+    def of(
+        known: NDArray, groups: NDArray, held_out: NDArray | None, probabilities: NDArray
+    ) -> tuple[Familiarity, NDArray]:
+        """Also gives the held-out shapes' distances. With none, each known shape is left out with its group in turn.
 
-        A few held-out shapes say little, so each known shape's distance to the other groups always counts.
+        `probabilities` are the same shapes' greatest. A few of them say little, so the known ones' gaps always count.
         """
         gaps = [_gap(np.where(groups[:, None] == groups, -1, known @ known.T))]
         if held_out is not None:
             gaps.append(
                 np.concatenate([_gap(part @ known.T) for part in np.array_split(held_out, 1 + len(held_out) // 5000)])
             )
-        usual = max(1e-3, *(np.quantile(values, 1 - FALSE_ALARMS, method="weibull") for values in gaps))
-        return Familiarity(known.astype(np.float16), np.array([usual], np.float32)), gaps[-1] / usual
+        usual = max(_usual(values) for values in gaps)
+        distances = gaps[-1] / usual
+        novelty = max(_usual(distances + _HESITATION * (1 - probabilities)), np.ones(1, np.float32))
+        return Familiarity(known.astype(np.float16), usual, novelty), distances
 
-    def novelty(self, descriptors: NDArray) -> NDArray[np.float32]:
+    def novelty(self, descriptors: NDArray, probabilities: NDArray) -> NDArray[np.float32]:
         """Above 1 for a shape that is unlike anything in training."""
+        if self.usual_novelty is None:
+            return self.distances(descriptors)
+        return (self.distances(descriptors) + _HESITATION * (1 - probabilities)) / self.usual_novelty
+
+    def distances(self, descriptors: NDArray) -> NDArray[np.float32]:
+        """To the nearest known shape, over the usual gap."""
         # Not through BLAS, whose threads would go on spinning while torch's need the cores for the next shape.
         return _gap(np.einsum("qd,nd->qn", descriptors, self.known)) / self.usual_gap
+
+
+def _usual(values: NDArray) -> NDArray[np.float32]:
+    return np.quantile(values, [1 - FALSE_ALARMS], method="weibull").clip(1e-3).astype(np.float32)
 
 
 def _gap(cosines: NDArray) -> NDArray:

@@ -1,7 +1,7 @@
 """A finished run: its record, and what else can be read without torch."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from typing import Any, cast
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -86,7 +86,7 @@ def write_record(folder: Folder, spec: ModelSpec) -> None:
 
 
 def save_fitted(folder: Folder, fitted: Familiarity | SizePrior) -> None:
-    folder.write(_FITTED_FILES[type(fitted)], safetensors.numpy.save(fitted._asdict()))
+    folder.write(_FITTED_FILES[type(fitted)], safetensors.numpy.save(cast(dict, fitted._asdict())))
 
 
 def read_fitted[Fitted: (Familiarity, SizePrior)](

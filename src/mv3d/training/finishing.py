@@ -12,7 +12,7 @@ from mv3d.evaluation.report import write_report
 from mv3d.evaluation.scores import score
 from mv3d.inference.outputs import Outputs, descriptors, run_over
 from mv3d.inference.pose_search import usual_doubts
-from mv3d.runs.calibration import Familiarity, fit_temperature
+from mv3d.runs.calibration import Familiarity, fit_temperature, softmax
 from mv3d.runs.record import save_fitted
 from mv3d.runs.size_prior import SizePrior
 from mv3d.runs.training_set import save_training_set
@@ -65,8 +65,9 @@ def finish_run(session: Session, request: Request, folder: Folder) -> float | No
             save_fitted(folder, prior)
         if held_out:
             temperature = fit_temperature(held_out["logits"], held_out["labels"])
-            familiarity, novelty = Familiarity.of(known, groups[rows], held_out.get("descriptors"))
-            doubts = usual_doubts(novelty, by_shape / temperature) if request.searches_poses else []
+            probabilities = softmax(held_out["logits"] / temperature).max(axis=1)
+            familiarity, distances = Familiarity.of(known, groups[rows], held_out.get("descriptors"), probabilities)
+            doubts = usual_doubts(distances, by_shape / temperature) if request.searches_poses else []
             run = replace(run, temperature=temperature, usual_doubts=doubts)
             save_fitted(folder, familiarity)
         shown = None
