@@ -76,7 +76,9 @@ class Classifier:
             RankedClass(self.classes[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[: max(1, top)]
         ]
         familiarity = self.predictor.familiarity
-        novelty = float(familiarity.novelty(outputs["descriptors"], chances.max())[0]) if familiarity else None
+        novelty = (
+            float(familiarity.novelty(outputs["descriptors"], chances.max(keepdims=True))[0]) if familiarity else None
+        )
         unfamiliar = None if novelty is None else novelty > 1
         return Prediction(source, best[0].label, best[0].probability, best, unfamiliar, novelty)
 

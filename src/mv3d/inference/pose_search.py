@@ -60,6 +60,12 @@ class PoseSearch:
         if not ridge or ridge.head_weight:  # the mean over a rig's views hardly depends on the heading
             tried += [self._tried(in_frame(mesh, surface, turn @ rest @ box)) for turn in HEADINGS[1:]]
         best = min(tried, key=lambda posed: posed.doubt)
+        if (
+            is_square
+            and best.doubt > self.usual_doubts[0]
+            and best.outputs["logits"].argmax() == given["logits"].argmax()
+        ):
+            return None  # the best of so many tries would only hide its novelty
         return best if best.doubt < doubt - _CLEARLY * is_square else None
 
     def _tried(self, surface: Surface) -> Posed:
