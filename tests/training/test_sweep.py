@@ -89,7 +89,7 @@ def test_backbones_with_equal_weights_and_other_layers_share_nothing(prepared, t
     monkeypatch.setattr(timm, "create_model", lambda name, **options: create(name, **options | narrow))
     rows = "".join(f'[{name}]\nmodel = "mvcnn"\nbackbone = "{name}"\n' for name in names)
     sweep(prepared, tmp_path, rows, freeze=freeze)
-    train(prepared, tmp_path / "alone", backbone="resnetblur18", freeze=freeze)
+    train(prepared, tmp_path / "alone", backbone="resnetblur18", freeze=freeze, override=["pose_search=false"])
     evaluate(tmp_path / "alone")
     runs = [*(tmp_path / f"out/{name}/seed-0" for name in names), tmp_path / "alone"]
     plain, blurred, alone = (np.load(run / "eval-test/predictions.npz")["logits"] for run in runs)
